@@ -1,0 +1,103 @@
+//! Keeping keys out of what is shown, stored and sent to a model.
+
+use serde_json::Value;
+
+use super::{Config, Env, TextOr};
+
+const REDACTED: &str = "[redacted]";
+/// Shorter values are placeholders such as `EMPTY`, and would match ordinary text.
+const SHORTEST_SECRET: usize = 8;
+/// The settings whose entries the user names, and which may therefore hold anything.
+const OPEN_SETTINGS: &[&str] = &["env", "headers", "default_headers", "default_query"];
+
+/// The secret values that this process knows.
+#[derive(Clone, Default)]
+pub struct Secrets(Vec<String>);
+
+impl Secrets {
+    pub(super) fn new(config: &Config, env: &Env) -> Self {
+        let models = config.batch.models.iter().filter_map(|model| match model {
+            TextOr::Section(llm) => Some(llm),
+            TextOr::Text(_) => None,
+        });
+        let keys = models.chain([&config.llm]).filter_map(|llm| env.get(llm.api_key_env.as_ref()?));
+        let named = env.variables().filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value);
+        let mut values: Vec<String> = keys.chain(named).map(|value| value.trim().to_owned()).collect();
+        values.extend(env.variables().filter_map(|(_, value)| url_password(value)));
+        visit_secrets(&mut to_json(config), false, &mut |secret| {
+            values.extend(secret.rsplit(' ').next().map(str::to_owned));
+            values.extend(url_password(secret));
+        });
+        values.retain(|value| value.len() >= SHORTEST_SECRET && !value.starts_with('/'));
+        // A secret that contains another must go first.
+        values.sort_by_key(|value| std::cmp::Reverse(value.len()));
+        Self(values)
+    }
+
+    pub fn scrub(&self, text: &mut String) {
+        for secret in &self.0 {
+            if text.contains(secret) {
+                *text = text.replace(secret, REDACTED);
+            }
+        }
+    }
+}
+
+impl Config {
+    /// The config as it is recorded.
+    pub fn without_secrets(&self) -> Value {
+        let mut json = to_json(self);
+        visit_secrets(&mut json, false, &mut |secret| *secret = REDACTED.into());
+        json
+    }
+
+    /// A recorded config, with its secrets taken from this one. Those that this one lacks are left out.
+    pub fn lend_secrets(&self, mut recorded: Value) -> serde_json::Result<Self> {
+        restore(&mut recorded, &to_json(self));
+        serde_json::from_value(recorded)
+    }
+}
+
+fn to_json(config: &Config) -> Value {
+    // Only a path that is not UTF-8 can fail, and a config is then recorded as empty.
+    serde_json::to_value(config).unwrap_or_default()
+}
+
+fn names_a_secret(name: &str) -> bool {
+    const WORDS: &[&str] =
+        &["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIALS", "AUTHORIZATION", "COOKIE", "SIG"];
+    name.to_uppercase().split(['_', '-']).any(|word| WORDS.contains(&word))
+}
+
+fn url_password(text: &str) -> Option<String> {
+    text.contains('@').then(|| url::Url::parse(text).ok()?.password().map(str::to_owned)).flatten()
+}
+
+fn visit_secrets(json: &mut Value, is_open: bool, visit: &mut impl FnMut(&mut String)) {
+    match json {
+        Value::Object(entries) => {
+            for (name, value) in entries {
+                match value {
+                    // `${NAME}` only points at a secret.
+                    Value::String(text) if is_open && names_a_secret(name) && !text.contains("${") => visit(text),
+                    _ => visit_secrets(value, OPEN_SETTINGS.contains(&name.as_str()), visit),
+                }
+            }
+        }
+        Value::Array(items) => items.iter_mut().for_each(|item| visit_secrets(item, false, visit)),
+        Value::String(text) if url_password(text).is_some() => visit(text),
+        _ => {}
+    }
+}
+
+fn restore(recorded: &mut Value, current: &Value) {
+    match recorded {
+        Value::Object(entries) => entries.retain(|name, value| {
+            restore(value, &current[name]);
+            value != REDACTED
+        }),
+        Value::Array(items) => items.iter_mut().enumerate().for_each(|(index, item)| restore(item, &current[index])),
+        _ if recorded == REDACTED && current.is_string() => *recorded = current.clone(),
+        _ => {}
+    }
+}
