@@ -62,7 +62,10 @@ impl Gateway {
                 ("http", Target::new(host, port.unwrap_or(80))?)
             }
             _ => {
-                return Ok(plain(StatusCode::BAD_REQUEST, "This proxy takes CONNECT host:port, or an http:// address."));
+                return Ok(plain(
+                    StatusCode::BAD_REQUEST,
+                    "This proxy takes CONNECT host:port, or an http:// address.",
+                ));
             }
         };
         let agent = request.headers().get(USER_AGENT).and_then(|agent| agent.to_str().ok()).unwrap_or_default();

@@ -1,0 +1,41 @@
+//! Bind mode: keeping a sandbox that works on the source itself from what a copy would leave out.
+
+use std::path::{Path, PathBuf};
+
+use super::exclusions::{IGNORE_FILE, Reason};
+use super::scan::Scan;
+use crate::config::Settings;
+
+#[derive(Default)]
+pub(super) struct Guards {
+    pub masked: Vec<PathBuf>,
+    pub protected: Vec<PathBuf>,
+    pub outside_files: Vec<PathBuf>,
+}
+
+impl Guards {
+    pub fn new(settings: &Settings, scan: &Scan, source: &Path) -> Self {
+        let mut guards = Self::default();
+        // A batch's config holds its verifiers.
+        let hides_config = settings.config.batch.has_prompts();
+        for (path, reason) in scan.left_out.iter().filter(|(path, _)| !source.join(path).is_symlink()) {
+            match reason {
+                Reason::Config if !hides_config => guards.protected.push(path.clone()),
+                Reason::Config | Reason::Private | Reason::OutputsRoot | Reason::Credentials => {
+                    guards.masked.push(path.clone());
+                }
+                _ => {}
+            }
+        }
+        // These decide what later runs execute outside the sandbox, and what they see.
+        let modules = settings.config.tool_modules.iter().flat_map(|module| {
+            let dotted = module.replace('.', "/");
+            [module.clone(), format!("{dotted}.py"), dotted].map(|path| settings.env.path(path))
+        });
+        let trusted = modules.chain([source.join(IGNORE_FILE)]).filter_map(|file| scan.find(source, &file));
+        guards.protected.extend(trusted.filter(|path| !path.as_os_str().is_empty()));
+        guards.protected.sort();
+        guards.protected.dedup();
+        guards
+    }
+}
