@@ -1,0 +1,148 @@
+"""Puts every figure among the outputs, once, without overwriting another."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import io
+import itertools
+import os
+import sys
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+    from typing import Any
+
+SAVED = "_faraday_saved"
+OUTPUTS = os.environ.get("FARADAY_OUTPUTS", "agent_outputs")
+
+# Files that code has saved outside the outputs during this call, and the copy that each has been given.
+_strays: dict[str, None] = {}
+_copies: dict[str, str] = {}
+_last_shown: list[Any] = []
+
+
+def watch_saving(module: Any) -> None:
+    savefig, clear = module.Figure.savefig, module.Figure.clear
+
+    @functools.wraps(savefig)
+    def watched_savefig(figure: Any, fname: Any, *arguments: Any, **options: Any) -> None:
+        savefig(figure, fname, *arguments, **options)
+        if not isinstance(fname, io.BytesIO):
+            setattr(figure, SAVED, True)
+        if isinstance(fname, (str, os.PathLike)):
+            path = os.path.realpath(fname)
+            if not os.path.exists(path):
+                path += "." + sys.modules["matplotlib"].rcParams["savefig.format"]
+            if not path.startswith(os.path.join(os.path.realpath(OUTPUTS), "")):
+                _strays[path] = None
+
+    @functools.wraps(clear)
+    def watched_clear(figure: Any, *arguments: Any, **options: Any) -> None:
+        setattr(figure, SAVED, False)
+        clear(figure, *arguments, **options)
+
+    module.Figure.savefig, module.Figure.clear = watched_savefig, watched_clear
+    module.Figure.show = lambda figure, *arguments, **options: _keep(figure)
+    atexit.register(finish)
+
+
+def replace_show(pyplot: Any) -> None:
+    savefig = pyplot.savefig
+
+    @functools.wraps(pyplot.show)
+    def show(*arguments: Any, **options: Any) -> None:
+        _keep_open_figures()
+
+    @functools.wraps(savefig)
+    def savefig_after_show(*arguments: Any, **options: Any) -> None:
+        # Showing closes a figure, and the file would be blank.
+        (_last_shown[0].savefig if _last_shown and not pyplot.get_fignums() else savefig)(*arguments, **options)
+
+    pyplot.show, pyplot.savefig = show, savefig_after_show
+
+
+def display(value: Any) -> bool:
+    """Saves `value` if it is a picture."""
+    module = sys.modules.get("matplotlib.figure")
+    if module and isinstance(value, module.Figure):
+        _keep(value)
+        return True
+    png = value._repr_png_() if hasattr(type(value), "_repr_png_") else None
+    if isinstance(png, bytes):
+        _add(_figure_names(), png)
+    return isinstance(png, bytes)
+
+
+def finish() -> None:
+    """Ends a cell or a script."""
+    _keep_open_figures()
+    while _strays:
+        path = next(iter(_strays))
+        del _strays[path]
+        if os.path.isfile(path):
+            _copy(path)
+
+
+def _keep_open_figures() -> None:
+    pyplot = sys.modules.get("matplotlib.pyplot")
+    if pyplot is None or not pyplot.get_fignums():
+        return
+    _last_shown[:] = [pyplot.gcf()]
+    figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
+    try:
+        for figure in figures:
+            _keep(figure)
+    finally:
+        pyplot.close("all")
+    for figure in figures:
+        # A later cell may change it and show it again.
+        setattr(figure, SAVED, False)
+
+
+def _keep(figure: Any) -> None:
+    # A new figure's only child is its background.
+    if not getattr(figure, SAVED, False) and len(figure.get_children()) > 1:
+        png = io.BytesIO()
+        figure.savefig(png, format="png", dpi=150, bbox_inches="tight")
+        setattr(figure, SAVED, True)
+        _add(_figure_names(), png.getvalue())
+
+
+def _figure_names() -> Iterator[str]:
+    return (f"figure_{number}.png" for number in itertools.count(1))
+
+
+def _copy(path: str) -> None:
+    with open(path, "rb") as file:
+        content = file.read()
+    if path in _copies and os.path.isfile(_copies[path]):
+        os.unlink(_copies[path])
+    stem, extension = os.path.splitext(os.path.basename(path))
+    names = (f"{stem}_{number}{extension}" if number > 1 else stem + extension for number in itertools.count(1))
+    if copy := _add(names, content):
+        _copies[path] = copy
+
+
+def _add(names: Iterator[str], content: bytes) -> str | None:
+    """Writes under the first free name, unless one on the way has this very content."""
+    os.makedirs(OUTPUTS, exist_ok=True)
+    while True:
+        path = os.path.join(OUTPUTS, next(names))
+        try:
+            with open(path, "xb") as file:
+                file.write(content)
+        except FileExistsError:
+            if _holds(path, content):
+                return None
+        else:
+            print(f"[Figure saved as agent_outputs/{os.path.basename(path)}]")
+            return path
+
+
+def _holds(path: str, content: bytes) -> bool:
+    if not os.path.isfile(path) or os.path.getsize(path) != len(content):
+        return False
+    with open(path, "rb") as file:
+        return file.read() == content

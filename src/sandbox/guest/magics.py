@@ -1,0 +1,49 @@
+"""IPython's `!command` and `%magic` lines, which models write out of habit."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+
+WITHOUT_EFFECT = {"matplotlib", "load_ext", "reload_ext", "autoreload", "config", "%time", "%capture"}
+THIS_MODULE = f"__import__('sys').modules[{__name__!r}]"
+
+
+def translate(code: str, line_number: int) -> str | None:
+    """`code` with that line turned into Python, if it is one that we know."""
+    first, _, rest = code.lstrip().partition("\n")
+    if first.strip() in ("%%bash", "%%sh"):
+        return f"{THIS_MODULE}.shell({rest!r})"
+    lines = code.split("\n")
+    if not 0 < line_number <= len(lines):
+        return None
+    line = lines[line_number - 1]
+    python = _translate_line(line.strip())
+    if python is None:
+        return None
+    lines[line_number - 1] = line[: len(line) - len(line.lstrip())] + python
+    return "\n".join(lines)
+
+
+def _translate_line(line: str) -> str | None:
+    if line.startswith("!"):
+        return f"{THIS_MODULE}.shell({line[1:]!r})"
+    if not line.startswith("%"):
+        return None
+    magic, _, argument = line[1:].partition(" ")
+    if magic == "pip":
+        return f"{THIS_MODULE}.shell({f'{sys.executable!r} -m pip {argument}'!r})"
+    if magic in ("ls", "pwd", "cat", "mkdir"):
+        return f"{THIS_MODULE}.shell({line[1:]!r})"
+    if magic == "cd":
+        return f"__import__('os').chdir({os.path.expanduser(argument.strip())!r})"
+    if magic == "time":
+        return argument.strip()
+    return "pass" if magic in WITHOUT_EFFECT else None
+
+
+def shell(command: str) -> None:
+    code = subprocess.call(["bash", "-c", command])
+    if code:
+        print(f"[The command exited with code {code}.]")

@@ -1,0 +1,300 @@
+"""Runs one call at a time, on the main thread, and holds it to its time limit."""
+
+from __future__ import annotations
+
+import _signal
+import _thread
+import os
+import select
+import time
+
+from . import processes
+from .capture import Capture
+from .channel import CHUNK, Stream, pack, write_all
+from .place import Place, remove
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from collections.abc import Callable
+    from typing import NoReturn
+
+# How long an interrupted cell may take to stop before Python is killed.
+PATIENCE = 3
+TIMED_OUT = 124
+
+
+class Call:
+    def __init__(self, fields: list[bytes]) -> None:
+        number, self.digest, self.kind, self.code, timeout, timeout_label, *variables = fields
+        self.number = int(number)
+        self.timeout = float(timeout)
+        self.timeout_label = timeout_label.decode()
+        self.variables = dict(os.fsdecode(pair).split("=", 1) for pair in variables)
+        self.notes: list[str] = []
+        self.is_interrupted = False
+        self.result: bytes | None = None
+        self._stream: Stream | None = None
+
+    def deliver_to(self, stream: Stream) -> None:
+        self._stream = stream
+        self._deliver()
+
+    def finish(self, code: int, output: Capture) -> None:
+        numbers = [b"%d" % number for number in (code, output.total, output.filed)]
+        notes = [note.encode(errors="replace") for note in self.notes]
+        self.result = pack(*numbers, os.fsencode(output.path), bytes(output.head), bytes(output.tail), *notes)
+        self._deliver()
+
+    def _deliver(self) -> None:
+        # In a race both threads send it, and the other end reads the first.
+        if self._stream and self.result:
+            self._stream.send(self.result)
+
+
+class Kernel:
+    """The supervisor's side of the process that runs cells."""
+
+    def __init__(self, pid: int, requests: int, replies: int, output: int) -> None:
+        self.pid, self.requests, self.replies, self.output = pid, requests, replies, output
+
+
+class Runner:
+    def __init__(self, place: Place) -> None:
+        self.latest: Call | None = None
+        self._place = place
+        self._waiting: list[Call] = []
+        self._kernel: Kernel | None = None
+        self._has_lost_variables = False
+        self._memory_kills = 0
+        # The children that we started and have not looked at since, with their exit codes once they have ended.
+        self._children: dict[int, int | None] = {}
+        self._groups: list[int] = []
+        self._watched: dict[int, Callable[[], object]] = {}
+        self._capturing: dict[int, Capture] = {}
+        self._forking = _thread.allocate_lock()
+
+        awoken, self._waker = os.pipe()
+        os.set_blocking(self._waker, False)
+        self._watched[awoken] = lambda: os.read(awoken, CHUNK)
+        _signal.signal(_signal.SIGCHLD, lambda number, frame: None)
+        _signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+
+    def submit(self, call: Call) -> Call:
+        """A call that is sent again, after a lost connection, is not run again."""
+        if self.latest and self.latest.number == call.number:
+            return self.latest
+        if self.latest:
+            self.interrupt(self.latest)
+        self.latest = call
+        self._waiting.append(call)
+        self._wake()
+        return call
+
+    def interrupt(self, call: Call) -> None:
+        if call.result is None:
+            call.is_interrupted = True
+            self._wake()
+
+    def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
+        self._watched[descriptor] = on_readable
+        self._wake()
+
+    def halt(self) -> None:
+        """Ends every process, and lets no other start."""
+        self._forking.acquire()
+        self._kill_everything()
+
+    def run_forever(self) -> NoReturn:
+        while True:
+            while self._waiting:
+                self._run(self._waiting.pop(0))
+            self._poll(None)
+
+    def _wake(self) -> None:
+        try:
+            os.write(self._waker, b"\0")
+        except BlockingIOError:
+            return
+
+    def _poll(self, timeout: float | None) -> None:
+        for descriptor in select.select(list(self._watched), [], [], timeout)[0]:
+            self._watched[descriptor]()
+        self._children.update({pid: code for pid, code in processes.reap().items() if pid in self._children})
+
+    def _wait(self, is_done: Callable[[], bool], seconds: float) -> bool:
+        deadline = time.monotonic() + seconds
+        while not is_done():
+            left = deadline - time.monotonic()
+            if left <= 0:
+                return False
+            self._poll(left)
+        return True
+
+    def _read(self, descriptor: int) -> bool:
+        """What background processes write between calls is dropped, so that they never block."""
+        try:
+            data = os.read(descriptor, CHUNK)
+        except BlockingIOError:
+            return False
+        if not data:
+            del self._watched[descriptor]
+            self._capturing.pop(descriptor, None)
+            os.close(descriptor)
+        elif descriptor in self._capturing:
+            self._capturing[descriptor].add(data)
+        return bool(data)
+
+    def _stop_capturing(self) -> None:
+        for descriptor in list(self._capturing):
+            # A pipe holds less than this, and a background process may never stop writing.
+            for _ in range(16):
+                if not self._read(descriptor):
+                    break
+        self._capturing.clear()
+
+    def _start(self, call: Call, work: Callable[[], object]) -> tuple[int, int]:
+        """The new child's pid, and the descriptor on which its output arrives."""
+        output, writing_end = os.pipe()
+        os.set_blocking(output, False)
+        self._watched[output] = lambda: self._read(output)
+        memory = None if self._place.is_confined else self._place.memory
+        try:
+            with self._forking:
+                try:
+                    pid = processes.start(work, writing_end, memory)
+                except BlockingIOError:
+                    call.notes.append("The limit on processes was reached, so all background processes were killed.")
+                    processes.kill_descendants(kernel=self._kernel.pid if self._kernel else None)
+                    self._poll(0)
+                    pid = processes.start(work, writing_end, memory)
+                self._groups = [group for group in self._groups if processes.send(-group, 0)] + [pid]
+        finally:
+            os.close(writing_end)
+        self._children[pid] = None
+        return pid, output
+
+    def _run(self, call: Call) -> None:
+        output = Capture(f"{self._place.scratch}/output-{call.number}.txt", self._place.shown_output)
+        try:
+            self._place.prepare()
+            self._place.let_the_clock_move()
+            run = {b"python": self._python, b"bash": self._bash, b"verify": self._verify, b"quiet": self._quiet}
+            code = 1 if call.is_interrupted else run[call.kind](call, output)
+        except OSError as error:
+            code = 1
+            call.notes.append(f"The code could not be run: {error}")
+        self._stop_capturing()
+        self._bury_kernel(call)
+        if self._place.is_confined and (kills := processes.memory_kills()) > self._memory_kills:
+            self._memory_kills = kills
+            call.notes.insert(0, f"A process ran out of memory and was killed. The limit is {self._place.memory_label}.")
+        if self._has_lost_variables and not call.is_interrupted:
+            self._has_lost_variables = False
+            call.notes.append("Python was restarted: its variables and imports are lost. Files are kept.")
+        call.finish(code, output)
+
+    def _bash(self, call: Call, output: Capture, variables: dict[str, str] | None = None) -> int:
+        script = f"{self._place.scratch}/call-{call.number}.sh"
+        with open(script, "wb") as file:
+            file.write(call.code)
+        before = processes.existing()
+        pid, descriptor = self._start(call, lambda: processes.become_bash(script, variables or dict(os.environ)))
+        self._capturing[descriptor] = output
+        self._wait(lambda: self._children[pid] is not None or call.is_interrupted, call.timeout)
+        code = self._children.pop(pid)
+        if code is None:
+            processes.send(-pid, _signal.SIGKILL)
+            processes.kill_descendants(before)
+            call.notes.append(f"Stopped at the timeout of {call.timeout_label}, with every process that it started.")
+        elif code:
+            call.notes.append(f"The command {processes.describe_exit(code)}.")
+        remove(os.fsencode(script))
+        return TIMED_OUT if code is None else 128 - code if code < 0 else code
+
+    def _python(self, call: Call, output: Capture) -> int:
+        self._bury_kernel(call)
+        kernel = self._kernel = self._kernel or self._start_kernel(call)
+        before = processes.existing()
+        reply = bytearray()
+
+        def read_reply() -> None:
+            reply.extend(os.read(kernel.replies, 1))
+            del self._watched[kernel.replies]
+
+        def is_done() -> bool:
+            return bool(reply) or self._children[kernel.pid] is not None
+
+        self._capturing[kernel.output] = output
+        self._watched[kernel.replies] = read_reply
+        try:
+            write_all(kernel.requests, pack(call.code))
+        except BrokenPipeError:
+            pass  # It has just died, which is found out below.
+        self._wait(lambda: is_done() or call.is_interrupted, call.timeout)
+        is_late = not is_done()
+        if is_late:
+            self._stop_cell(kernel, before, is_done)
+            survival = " Python's variables survived." if reply else ""
+            call.notes.append(
+                f"Stopped at the timeout of {call.timeout_label}, with every process that it started.{survival}"
+            )
+        self._watched.pop(kernel.replies, None)
+        if reply == b"M":
+            call.notes.append(f"Ran out of memory. The limit is {self._place.memory_label}. Python's variables survived.")
+        return TIMED_OUT if is_late else int(reply != b"0")
+
+    def _start_kernel(self, call: Call) -> Kernel:
+        from . import kernel
+
+        (requests, to_kernel), (from_kernel, replies) = os.pipe(), os.pipe()
+        try:
+            pid, output = self._start(call, lambda: kernel.main(requests, replies, self._place.root))
+        finally:
+            os.close(requests)
+            os.close(replies)
+        return Kernel(pid, to_kernel, from_kernel, output)
+
+    def _stop_cell(self, kernel: Kernel, before: set[str], is_done: Callable[[], bool]) -> None:
+        # Once is not enough: `os.system` ignores the signal, and a loop may catch it.
+        for _ in range(PATIENCE * 2):
+            processes.send(-kernel.pid if not before else kernel.pid, _signal.SIGINT)
+            processes.kill_descendants(before, kernel.pid)
+            if self._wait(is_done, 0.5):
+                break
+        else:
+            processes.send(-kernel.pid if not before else kernel.pid, _signal.SIGKILL)
+            self._wait(lambda: self._children[kernel.pid] is not None, 20)
+        processes.kill_descendants(before, kernel.pid)
+
+    def _bury_kernel(self, call: Call) -> None:
+        kernel = self._kernel
+        if kernel and (code := self._children[kernel.pid]) is not None:
+            call.notes.append(f"Python {processes.describe_exit(code)}.")
+            # Such as the workers of its pools, which would wait for ever.
+            processes.send(-kernel.pid, _signal.SIGKILL)
+            del self._children[kernel.pid]
+            os.close(kernel.requests)
+            os.close(kernel.replies)
+            self._kernel, self._has_lost_variables = None, True
+
+    def _kill_everything(self) -> bool:
+        for group in self._groups:
+            processes.send(-group, _signal.SIGKILL)
+        return processes.kill_descendants()
+
+    def _quiet(self, call: Call, output: Capture) -> int:
+        """Ends all of the model's processes, before a verifier is sent in."""
+        have_all_gone = self._kill_everything()
+        self._wait(lambda: None not in self._children.values(), 20)
+        return int(not have_all_gone)
+
+    def _verify(self, call: Call, output: Capture) -> int:
+        # Python would run what the model has left in its home or beside our hooks.
+        home = os.path.dirname(call.variables["FARADAY_ANSWER"])
+        variables = {**os.environ, **call.variables, "HOME": home, "PYTHONPATH": self._place.own_python_path}
+        variables["PATH"] = ":".join(part for part in variables["PATH"].split(":") if self._place.scratch not in part)
+        try:
+            return self._bash(call, output, variables)
+        finally:
+            self._kill_everything()
+            remove(os.fsencode(home))

@@ -1,0 +1,250 @@
+//! Finds what code has changed, and brings it to the mirror.
+//!
+//! The guest only lists what is there. Nothing is scanned at the start: a file is as we placed it if its ctime is from
+//! before the workspace was complete.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ffi::OsString;
+use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures::executor::block_on;
+use tokio::sync::Mutex;
+
+use super::channel::{Channel, garbled};
+use super::frame::unpack;
+use super::transfer::{Download, Found, Record, Stamp, bytes_of};
+use crate::error::{Error, Result};
+use crate::util::blocking;
+use crate::workspace::{Entry, Item, Mirror, OUTPUTS, Restore, Snapshot};
+
+/// Folders that tools make for themselves. They are no one's work.
+pub const CACHES: &[&str] = &["__pycache__", ".ipynb_checkpoints", ".pytest_cache", ".mypy_cache", ".ruff_cache"];
+const MOST_LISTED: usize = 20_000_000;
+/// Above what a mirror takes. The rest are not looked at.
+const MOST_CHANGED: usize = 250_000;
+const FETCHED_AT_ONCE: usize = 400;
+
+/// The two have a tracker each, so that a call never waits for the whole workspace to be listed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scope {
+    Outputs,
+    Rest,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Known {
+    Placed { size: u64, mtime: i64 },
+    Seen(Stamp),
+    Gone,
+}
+
+impl Known {
+    fn placed(entry: &Entry) -> Self {
+        Self::Placed { size: entry.size(), mtime: entry.mtime }
+    }
+}
+
+pub struct Tracker {
+    scope: Scope,
+    snapshot: Arc<Snapshot>,
+    /// When the workspace was complete, by the guest's clock.
+    began: i64,
+    upper_layer: Option<PathBuf>,
+    /// What we know beyond the manifest, each with the survey that last found it.
+    known: BTreeMap<PathBuf, (Known, u64)>,
+    survey: u64,
+}
+
+#[derive(Default)]
+struct Differences {
+    removed: Vec<PathBuf>,
+    changed: Vec<Record>,
+}
+
+#[derive(Default)]
+pub struct Synced {
+    /// The files that are new or different.
+    pub files: Vec<String>,
+    /// What could not be saved, and why.
+    pub problems: Vec<String>,
+}
+
+impl Tracker {
+    pub fn new(scope: Scope, snapshot: Arc<Snapshot>, began: i64, upper: Option<PathBuf>, restored: &Restore) -> Self {
+        let gone = restored.remove.iter().map(|path| (path, Known::Gone));
+        let placed = restored.write.iter().map(|(entry, _)| (&entry.path, Known::placed(entry)));
+        let ours = gone.chain(placed).filter(|(path, _)| path.starts_with(OUTPUTS) == (scope == Scope::Outputs));
+        let known = ours.map(|(path, known)| (path.clone(), (known, 0))).collect();
+        Self { scope, snapshot, began, upper_layer: upper, known, survey: 0 }
+    }
+
+    /// In bind mode, what earlier runs have left in the source's outputs is not this run's work.
+    pub async fn disown_present(&mut self, channel: &Channel) -> Result<()> {
+        let present = self.compare(channel).await?.changed;
+        self.known.extend(present.into_iter().map(|record| (record.path, (Known::Seen(record.stamp), 0))));
+        Ok(())
+    }
+
+    /// If it is dropped, what it has begun to save is still saved.
+    pub async fn sync(this: &Arc<Mutex<Self>>, channel: &Arc<Channel>, mirror: Mirror) -> Result<Synced> {
+        let mut tracker = this.clone().lock_owned().await;
+        let differences = tracker.compare(channel).await?;
+        if differences.removed.is_empty() && differences.changed.is_empty() {
+            return Ok(Synced::default());
+        }
+        let channel = channel.clone();
+        blocking(move || {
+            let applied = tracker.apply(differences, &channel, &mirror);
+            mirror.commit().and(applied)
+        })
+        .await
+    }
+
+    /// The top-level names under which something may have changed, if that is known.
+    fn suspects(&self) -> Option<BTreeSet<OsString>> {
+        if self.scope == Scope::Outputs {
+            return Some([OUTPUTS.into()].into());
+        }
+        let written = self.upper_layer.as_ref()?.read_dir().ok()?.map(|child| Some(child.ok()?.file_name()));
+        let known = self.known.keys().map(|path| path.iter().next().map(OsString::from));
+        let mut names: BTreeSet<_> = written.chain(known).collect::<Option<_>>()?;
+        names.retain(|name| name != OUTPUTS);
+        (names.len() <= FETCHED_AT_ONCE).then_some(names)
+    }
+
+    async fn compare(&mut self, channel: &Channel) -> Result<Differences> {
+        let (snapshot, suspects) = (self.snapshot.clone(), self.suspects());
+        let items: &[Item] = if self.scope == Scope::Rest { snapshot.ready().await?.items() } else { &[] };
+        let mut stream = match &suspects {
+            Some(names) if names.is_empty() => return Ok(Differences::default()),
+            Some(names) => {
+                channel.request([&b"survey"[..], b"only"].into_iter().chain(names.iter().map(|n| n.as_bytes())))
+            }
+            None => channel.request(["survey", "except", OUTPUTS]),
+        };
+        self.survey += 1;
+        let (mut differences, mut is_present) = (Differences::default(), vec![false; items.len()]);
+        let (mut unexplored, mut moved, mut listed) = (BTreeSet::new(), None::<PathBuf>, 0);
+        while let Some(message) = stream.receiver.next().await? {
+            for field in unpack(message) {
+                let record = Record::parse(&field).ok_or_else(garbled)?;
+                listed += 1;
+                if listed > MOST_LISTED || unexplored.len() > MOST_CHANGED {
+                    return Err(Error::failed(format!("the workspace holds more than {MOST_LISTED} files")));
+                }
+                let index = items.binary_search_by(|item| item.path.cmp(&record.path)).ok();
+                index.iter().for_each(|&index| is_present[index] = true);
+                let known = self.known.get_mut(&record.path).map(|(known, survey)| {
+                    *survey = self.survey;
+                    *known
+                });
+                let known = known.or(index.map(|index| Known::placed(&items[index])));
+                if matches!(record.found, Found::Skipped | Found::Unreadable) {
+                    unexplored.insert(record.path.clone());
+                }
+                // Renaming a folder stamps only the folder. Its content follows it in the listing.
+                moved = moved.filter(|folder| record.path.starts_with(folder));
+                let Stamp { mtime, ctime, .. } = record.stamp;
+                if record.found == Found::Folder && ctime > self.began && ctime != mtime && index.is_some() {
+                    moved.get_or_insert_with(|| record.path.clone());
+                }
+                if self.has_changed(&record, known, moved.is_some()) && differences.changed.len() < MOST_CHANGED {
+                    differences.changed.push(record);
+                }
+            }
+        }
+
+        let placed = items.iter().zip(is_present).filter(|(_, is_present)| !is_present).map(|(item, _)| &item.path);
+        let placed = placed.filter(|path| !self.known.contains_key(*path));
+        let known = self.known.iter().filter(|(_, (known, survey))| *known != Known::Gone && *survey != self.survey);
+        let was_sought = |path: &&PathBuf| {
+            suspects.as_ref().is_none_or(|names| path.iter().next().is_some_and(|name| names.contains(name)))
+                && !path.ancestors().any(|folder| unexplored.contains(folder))
+                && !path.iter().any(|name| CACHES.iter().any(|cache| name == *cache))
+        };
+        differences.removed = placed.chain(known.map(|(path, _)| path)).filter(was_sought).cloned().collect();
+        Ok(differences)
+    }
+
+    fn has_changed(&self, Record { found, stamp, .. }: &Record, known: Option<Known>, has_moved: bool) -> bool {
+        let is_untouched = stamp.ctime <= self.began;
+        match (found, known) {
+            (Found::Skipped, _) => false,
+            (_, Some(Known::Seen(seen))) => seen != *stamp,
+            (Found::File, Some(Known::Placed { size, mtime })) => {
+                // Some file systems keep a time only to the second or two.
+                !is_untouched || has_moved || size != stamp.size || mtime.abs_diff(stamp.mtime) > 2_000_000_000
+            }
+            (_, Some(Known::Placed { .. })) => !is_untouched || has_moved,
+            // The source itself also has the files that a manifest leaves out.
+            (_, None) if self.scope == Scope::Rest && self.snapshot.is_bound() => !is_untouched,
+            (_, None | Some(Known::Gone)) => true,
+        }
+    }
+
+    fn note(&mut self, path: &Path, known: Known) {
+        self.known.insert(path.into(), (known, self.survey));
+    }
+
+    fn apply(&mut self, differences: Differences, channel: &Channel, mirror: &Mirror) -> Result<Synced> {
+        let mut synced = Synced::default();
+        let mut last_removed: Option<&Path> = None;
+        for path in &differences.removed {
+            if !last_removed.is_some_and(|folder| path.starts_with(folder)) {
+                synced.problems.extend(mirror.remove(path).err().map(|error| error.message));
+                last_removed = Some(path);
+            }
+            self.note(path, Known::Gone);
+        }
+        let mut wanted = Vec::new();
+        for record in differences.changed {
+            let entry = record.entry(b"");
+            if record.found == Found::Link || entry.as_ref().is_some_and(|entry| mirror.wants(entry) == Ok(true)) {
+                wanted.push(record.path);
+            } else {
+                self.store(&record, entry, io::empty(), mirror, &mut synced);
+            }
+        }
+        for paths in wanted.chunks(FETCHED_AT_ONCE) {
+            let mut stream =
+                channel.request([&b"fetch"[..]].into_iter().chain(paths.iter().map(|path| bytes_of(path))));
+            for _ in paths {
+                let (record, mut download) = block_on(Download::start(&mut stream.receiver))?;
+                self.store(&record, record.entry(&download.chunk), &mut download, mirror, &mut synced);
+                while block_on(download.advance()) == Ok(true) {}
+            }
+        }
+        // A file that the connection cut short is to be fetched again.
+        if channel.closed().is_cancelled() { Err(super::channel::disconnected()) } else { Ok(synced) }
+    }
+
+    fn store(
+        &mut self,
+        record: &Record,
+        entry: Option<Entry>,
+        bytes: impl io::Read,
+        mirror: &Mirror,
+        out: &mut Synced,
+    ) {
+        let name = record.path.to_string_lossy();
+        let refusal = match (&entry, record.found) {
+            (Some(entry), _) => mirror.wants(entry).err().map(|error| error.message),
+            (None, Found::Special) => Some(format!("{name:?} was not saved: it is a FIFO, a socket or a device")),
+            (None, Found::Unreadable) => Some(format!("{name:?} was not saved: it cannot be read")),
+            // It has just gone, which the next survey finds.
+            (None, _) => return,
+        };
+        if let Some(entry) = entry.filter(|_| refusal.is_none()) {
+            match mirror.put(&entry, bytes) {
+                Ok(differs) => out.files.extend((differs && !entry.is_folder()).then(|| name.into_owned())),
+                // It stays unknown, and so is tried again.
+                Err(error) => return out.problems.push(error.message),
+            }
+        }
+        out.problems.extend(refusal);
+        self.note(&record.path, Known::Seen(record.stamp));
+    }
+}
