@@ -83,6 +83,17 @@ pub struct ToolResult {
     pub images: Vec<Image>,
 }
 
+impl ToolResult {
+    /// Stands for the result of a call that never finished.
+    pub fn interrupted(call: &ToolCall) -> Self {
+        Self::failure(call, "Interrupted: this call did not finish, and may have done part of its work.")
+    }
+
+    pub fn failure(call: &ToolCall, text: &str) -> Self {
+        Self { call_id: call.id.clone(), text: text.into(), is_error: true, ..Self::default() }
+    }
+}
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Image {
     pub media_type: String,
@@ -140,9 +151,11 @@ impl std::iter::Sum for Usage {
 }
 
 /// The calls of the last reply that have no result yet.
-pub fn unanswered_calls(messages: &[Message]) -> Vec<ToolCall> {
+pub fn unanswered_calls<'a>(
+    messages: impl IntoIterator<Item = &'a Message, IntoIter: DoubleEndedIterator>,
+) -> Vec<ToolCall> {
     let mut answered = Vec::new();
-    for message in messages.iter().rev() {
+    for message in messages.into_iter().rev() {
         match message {
             Message::Tool(result) => answered.push(&result.call_id),
             Message::Assistant(reply) => {

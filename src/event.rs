@@ -5,6 +5,8 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use crate::conversation::ToolResult;
+
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Event {
     #[serde(flatten)]
@@ -40,6 +42,13 @@ pub enum EventKind {
     Solution,
     /// A piece of the text that the model is writing.
     Delta,
+}
+
+impl EventKind {
+    pub fn output_of(result: &ToolResult) -> Self {
+        let (tool_call_id, added_files) = (result.call_id.clone(), result.files.clone());
+        Self::ToolOutput { tool_call_id, has_error: result.is_error, added_files }
+    }
 }
 
 /// Receives events as they happen. It must not block for long: the run waits for it.

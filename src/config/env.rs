@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{Component, Path, PathBuf};
 
+use super::Location;
 use crate::error::{Context, Error, Result};
 use crate::util::read_text;
 
@@ -21,8 +22,13 @@ impl Env {
     pub fn of_process() -> Result<Self> {
         let cwd = std::env::current_dir().context("cannot find the working directory")?;
         let own = std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        Self::new(cwd.clone(), own).moved_to(cwd)
+    }
+
+    /// The same variables in another working directory, whose `.env` fills the gaps.
+    pub fn moved_to(self, cwd: PathBuf) -> Result<Self> {
         let dotenv = read_dotenv(&cwd.join(".env"))?;
-        Ok(Self::new(cwd, dotenv.into_iter().chain(own)))
+        Ok(Self::new(cwd, dotenv.into_iter().chain(self.variables)))
     }
 
     /// An empty variable counts as unset.
@@ -52,6 +58,13 @@ impl Env {
     pub fn show(&self, path: &Path) -> String {
         let relative = path.strip_prefix(&self.cwd).ok().filter(|rest| !rest.as_os_str().is_empty());
         relative.unwrap_or(path).display().to_string()
+    }
+
+    pub fn show_location(&self, location: &Location) -> String {
+        match location {
+            Location::Folder(path) => self.show(path),
+            Location::Bucket(url) => url.to_string(),
+        }
     }
 
     /// Replaces each `${NAME}` with that variable.

@@ -31,7 +31,7 @@ pub struct Settings {
 impl Settings {
     /// With no `source`, the usual places are searched; no config is needed.
     pub fn load(source: Option<ConfigSource>, overrides: Overrides, env: Env) -> Result<Self> {
-        let (text, path) = match source.or_else(|| find(&env).map(ConfigSource::File)) {
+        let (text, path) = match source.or_else(|| Self::usual_path(&env).map(ConfigSource::File)) {
             Some(ConfigSource::File(path)) => {
                 let path = env.path(path);
                 (read_text(&path, LARGEST_CONFIG)?, Some(path))
@@ -57,6 +57,13 @@ impl Settings {
         Ok(Self { config, env, path: None, notices: Vec::new() })
     }
 
+    /// The config that is read when none is named.
+    pub fn usual_path(env: &Env) -> Option<PathBuf> {
+        let mut usual =
+            ["faraday.yaml", "faraday.yml", "~/.faraday/config.yaml"].into_iter().map(|path| env.path(path));
+        env.get("FARADAY_CONFIG").map(|path| env.path(path)).or_else(|| usual.find(|path| path.is_file()))
+    }
+
     pub fn source_root(&self) -> &Path {
         self.config.runtime.workspace.source_root.as_deref().unwrap_or(&self.env.cwd)
     }
@@ -64,11 +71,6 @@ impl Settings {
     pub fn secrets(&self) -> Secrets {
         Secrets::new(&self.config, &self.env)
     }
-}
-
-fn find(env: &Env) -> Option<PathBuf> {
-    let usual = ["faraday.yaml", "faraday.yml", "~/.faraday/config.yaml"].into_iter().map(|path| env.path(path));
-    env.get("FARADAY_CONFIG").map(PathBuf::from).or_else(|| usual.into_iter().find(|path| path.is_file()))
 }
 
 /// What the types cannot say.

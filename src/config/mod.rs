@@ -7,6 +7,7 @@ mod llm;
 mod load;
 mod overrides;
 mod parse;
+mod recorded;
 mod secrets;
 mod values;
 
@@ -24,6 +25,7 @@ pub use llm::{Llm, Price, Provider};
 pub use load::{ConfigSource, Settings};
 pub use overrides::Overrides;
 pub use parse::parse_yaml;
+pub use recorded::RecordedSettings;
 pub use secrets::Secrets;
 use values::choice;
 pub use values::{Duration, Location, Memory, Text, TextOr};

@@ -1,1 +1,17 @@
-//! The record module.
+//! What a run leaves behind. The journal is the truth; the trajectory, the history and the reports derive from it.
+
+pub mod atif;
+mod event_log;
+pub mod find;
+mod folder;
+pub mod history;
+pub mod import;
+mod journal;
+mod lines;
+pub mod store;
+mod summary;
+
+pub use event_log::{EventLog, Identity};
+pub use folder::{FORMAT, RunFolder, lock_folder};
+pub use journal::{Entry, Header, Journal, Transcript};
+pub use summary::{Metadata, RunResult, Status, Verdict, Verifier};

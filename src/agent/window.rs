@@ -1,0 +1,122 @@
+//! The part of the conversation that the model is sent.
+//!
+//! It only grows between cuts, and each cut is deep, so that prompt caches keep hitting.
+
+use std::num::NonZeroU64;
+
+use crate::conversation::Message;
+use crate::error::{Error, Result};
+use crate::record::Transcript;
+use crate::util::head_and_tail;
+
+const DROPPED_RESULT: &str = "[This result was dropped to fit the context. Run the call again if you need it.]";
+const DROPPED_STEPS: &str = "[Earlier steps were dropped to fit the context. Their files and variables remain.]";
+/// On the low side, as it is for code and numbers.
+const BYTES_PER_TOKEN: usize = 3;
+/// Images are charged by their area, about this much each, and not by their bytes.
+const IMAGE_BYTES: usize = 1_500 * BYTES_PER_TOKEN;
+const SHORTEST_CUT: usize = 400;
+
+pub struct Window {
+    messages: Vec<Message>,
+    /// Where this run's question is. It is never dropped.
+    task: usize,
+    /// The size of `messages`, in bytes.
+    size: usize,
+    /// The size at which to cut, once one is known.
+    capacity: Option<usize>,
+}
+
+impl Window {
+    pub fn new(transcript: &Transcript, context_tokens: Option<NonZeroU64>) -> Self {
+        let messages: Vec<_> = transcript.messages().cloned().collect();
+        let task = messages.iter().rposition(|message| matches!(message, Message::User { .. })).unwrap_or(0);
+        let header = &transcript.header;
+        let tools = header.tools.iter().map(|tool| tool.description.len() + tool.parameters.to_string().len());
+        let fixed = header.system_prompt.len() + tools.sum::<usize>();
+        // A fifth of the context is left for the reply.
+        let capacity = context_tokens.map(|tokens| (tokens.get() as usize / 5).saturating_mul(4 * BYTES_PER_TOKEN));
+        let capacity = capacity.map(|bytes| bytes.saturating_sub(fixed));
+        Self { size: messages.iter().map(size).sum(), messages, task, capacity }
+    }
+
+    pub fn messages(&self) -> &[Message] {
+        &self.messages
+    }
+
+    pub fn push(&mut self, message: Message) {
+        self.size += size(&message);
+        self.messages.push(message);
+    }
+
+    pub fn make_room(&mut self) {
+        if let Some(capacity) = self.capacity.filter(|capacity| self.size > *capacity) {
+            self.shrink_to(capacity / 2);
+        }
+    }
+
+    /// The provider found the conversation too long. Fails if there is nothing left to drop.
+    pub fn shrink_after_refusal(&mut self, complaint: &str) -> Result<()> {
+        let refused = self.size;
+        self.capacity = Some(refused / 10 * 9);
+        self.shrink_to(refused / 2);
+        if self.size < refused {
+            return Ok(());
+        }
+        Err(Error::failed(format!("the task does not fit the model's context: {complaint}"))
+            .hint("put long data in a file of the workspace, or use a model with a larger context"))
+    }
+
+    fn shrink_to(&mut self, target: usize) {
+        let last_step = self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_)));
+        let last_step = last_step.filter(|step| *step > self.task).unwrap_or(self.messages.len());
+        let last_step_length = self.messages.len() - last_step;
+        self.cut_results(..last_step, target, |_| DROPPED_RESULT.into());
+        self.drop_steps(0, self.task, target);
+        self.drop_steps(self.task + 1, self.messages.len() - last_step_length, target);
+        let share = (target / last_step_length.max(1)).max(SHORTEST_CUT);
+        self.cut_results(..self.messages.len(), target, |text| head_and_tail(text, share).into());
+    }
+
+    /// Oldest first, until the target is met.
+    fn cut_results(&mut self, range: std::ops::RangeTo<usize>, target: usize, cut: impl Fn(&str) -> String) {
+        for message in &mut self.messages[range] {
+            let before = size(message);
+            if let (true, Message::Tool(result)) = (self.size > target, &mut *message) {
+                let shorter = cut(&result.text);
+                if shorter.len() < result.text.len() {
+                    result.text = shorter;
+                }
+                result.images.clear();
+                self.size -= before - size(message);
+            }
+        }
+    }
+
+    /// Replaces the oldest of `start..end` with a note. A call and its results go together.
+    fn drop_steps(&mut self, start: usize, end: usize, target: usize) {
+        let (mut stop, mut freed) = (start, 0);
+        while stop < end && (self.size - freed > target || matches!(self.messages[stop], Message::Tool(_))) {
+            freed += size(&self.messages[stop]);
+            stop += 1;
+        }
+        if freed > DROPPED_STEPS.len() {
+            self.messages.splice(start..stop, [Message::Note { text: DROPPED_STEPS.into() }]);
+            self.size -= freed - DROPPED_STEPS.len();
+            if start < self.task {
+                self.task -= stop - start - 1;
+            }
+        }
+    }
+}
+
+fn size(message: &Message) -> usize {
+    match message {
+        Message::User { text } | Message::Note { text } => text.len(),
+        Message::Tool(result) => result.text.len() + result.images.len() * IMAGE_BYTES,
+        Message::Assistant(reply) => {
+            let calls = reply.calls.iter().map(|call| call.name.len() + call.arguments.len());
+            reply.text.len() + reply.reasoning.len() + calls.sum::<usize>()
+        }
+    }
+}

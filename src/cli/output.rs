@@ -1,0 +1,106 @@
+//! Writing to the terminal. Data goes to stdout, and everything else to stderr.
+
+use std::borrow::Cow;
+use std::io::{IsTerminal, Write};
+
+use anstyle::{AnsiColor, Style};
+use termimad::crossterm::style::{Attribute, Color};
+
+use crate::conversation::Usage;
+use crate::error::Error;
+
+pub const BOLD: Style = Style::new().bold();
+pub const DIM: Style = Style::new().dimmed();
+pub const ACCENT: Style = AnsiColor::Cyan.on_default();
+pub const GOOD: Style = AnsiColor::Green.on_default();
+pub const WARNING: Style = AnsiColor::Yellow.on_default();
+pub const BAD: Style = AnsiColor::Red.on_default();
+
+/// Prose is hard to read in longer lines.
+const WIDEST_TEXT: usize = 110;
+
+/// Text from a model, a sandbox or a file, with nothing left in it that a terminal would obey.
+pub fn printable(text: &str) -> Cow<'_, str> {
+    let is_obeyed = |c: char| {
+        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
+    if !text.contains(is_obeyed) {
+        return text.into();
+    }
+    anstream::adapter::strip_str(text).to_string().replace(is_obeyed, "").into()
+}
+
+/// Untrusted text in a style.
+pub fn paint(style: Style, text: &str) -> String {
+    format!("{style}{}{style:#}", printable(text))
+}
+
+/// A line on stdout. Styles are dropped where it is no terminal, and a reader that has left is no error.
+pub fn print(line: &str) {
+    let _ = writeln!(anstream::stdout().lock(), "{line}");
+}
+
+/// A line on stderr.
+pub fn note(line: &str) {
+    let _ = writeln!(anstream::stderr().lock(), "{line}");
+}
+
+pub fn print_json(value: &impl serde::Serialize) {
+    if let Ok(line) = serde_json::to_string(value) {
+        let _ = writeln!(std::io::stdout().lock(), "{line}");
+    }
+}
+
+/// Rendered at a terminal, and as it is in a pipe.
+pub fn print_markdown(text: &str) {
+    let text = printable(text);
+    if !std::io::stdout().is_terminal() {
+        return print(&text);
+    }
+    let mut skin = termimad::MadSkin::no_style();
+    skin.bold.add_attr(Attribute::Bold);
+    skin.italic.add_attr(Attribute::Italic);
+    skin.inline_code.set_fg(Color::DarkCyan);
+    skin.code_block.set_fg(Color::DarkCyan);
+    skin.headers.iter_mut().for_each(|header| header.add_attr(Attribute::Bold));
+    let width = usize::from(termimad::terminal_size().0).clamp(20, WIDEST_TEXT);
+    print(skin.text(&text, Some(width)).to_string().trim_end());
+}
+
+pub fn print_error(error: &Error) {
+    note(&format!("{} {}", paint(BAD.bold(), "error:"), printable(&error.message)));
+    error.hint.iter().for_each(|hint| print_hint(hint));
+}
+
+pub fn print_hint(hint: &str) {
+    note(&format!("{} {}", paint(ACCENT.bold(), "hint:"), printable(hint)));
+}
+
+pub fn warning(text: &str) -> String {
+    format!("{} {}", paint(WARNING.bold(), "warning:"), printable(text))
+}
+
+/// `12.4k tokens, $0.031`.
+pub fn spending(usage: &Usage) -> String {
+    let tokens = match usage.tokens() {
+        tokens @ ..1_000 => tokens.to_string(),
+        tokens @ ..1_000_000 => format!("{:.1}k", tokens as f64 / 1e3),
+        tokens => format!("{:.2}M", tokens as f64 / 1e6),
+    };
+    format!("{tokens} tokens{}", usage.cost_usd.map(|usd| format!(", ${usd:.3}")).unwrap_or_default())
+}
+
+/// `0.4 s`, `3 min 12 s`.
+pub fn seconds(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        ..60 => format!("{seconds:.1} s"),
+        whole @ ..3_600 => format!("{} min {} s", whole / 60, whole % 60),
+        whole => format!("{} h {} min", whole / 3_600, whole / 60 % 60),
+    }
+}
+
+/// One word of a command that the user may paste into a shell.
+pub fn shell_word(word: &str) -> Cow<'_, str> {
+    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@".contains(c));
+    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")).into() }
+}

@@ -1,0 +1,195 @@
+//! `faraday run`: one query, a batch or a chat, here or on a server.
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use super::display::{Display, Format};
+use super::output::{self, DIM, paint, shell_word};
+use super::{Exit, Invocation, batch, chat, container, remote, signals, upkeep};
+use crate::config::{InitMode, Overrides, Settings};
+use crate::error::{Context, Error, Result};
+use crate::record::{EventLog, Identity, atif};
+use crate::run::{Chat, Engine, Extras, Finished, Query, Session, context};
+use crate::util::{decode_text, write_json};
+
+/// Beyond the context of any model.
+const LONGEST_PROMPT: u64 = 16 * bytesize::MIB;
+
+#[derive(Debug, Clone, clap::Args)]
+#[group(id = "RunArgs")]
+pub struct Args {
+    /// The question; `-` reads it from stdin. Without one: the config's batch, its `query`, or a chat
+    pub prompt: Vec<String>,
+    /// Put this file or folder in the workspace (repeatable)
+    #[arg(long = "file", short, value_name = "PATH")]
+    pub files: Vec<PathBuf>,
+    /// Continue this conversation, or give a new one this id
+    #[arg(long, value_name = "ID")]
+    pub chat_id: Option<String>,
+    /// The id of this run
+    #[arg(long, value_name = "ID")]
+    pub query_id: Option<String>,
+    /// Write the trajectory here as well
+    #[arg(long, value_name = "FILE")]
+    pub trajectory_path: Option<PathBuf>,
+    /// The original's spelling of `faraday doctor`
+    #[arg(long, hide = true)]
+    check_tools: bool,
+    #[command(flatten)]
+    pub format: Format,
+    #[command(flatten)]
+    pub overrides: Overrides,
+    #[command(flatten)]
+    pub remote: remote::Args,
+}
+
+/// What the user asked for.
+pub enum Job {
+    Query(String),
+    Batch,
+    Chat,
+}
+
+pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
+    if args.check_tools {
+        return upkeep::doctor(args.overrides, invocation).await;
+    }
+    let identity = Identity::new(args.chat_id.clone(), args.query_id.clone());
+    let planned = invocation.settings(args.overrides.clone()).and_then(|settings| Ok((args.job(&settings)?, settings)));
+    let (job, settings) = planned.map_err(|error| Display::refuse(args.format, &identity, error))?;
+    if args.remote.server.is_some() {
+        return remote::run(job, args, settings).await;
+    }
+    if let Some(exit) = container::hand_over(&job, &args, &settings).await? {
+        return Ok(exit);
+    }
+    match job {
+        Job::Query(prompt) => query(prompt, identity, args, settings).await,
+        Job::Batch => batch::run(args, settings).await,
+        Job::Chat => chat::run(args, settings).await,
+    }
+}
+
+impl Args {
+    fn job(&self, settings: &Settings) -> Result<Job> {
+        let config = &settings.config;
+        match self.prompt.as_slice() {
+            [_, ..] if self.overrides.names_a_batch() => Err(Error::usage("both a prompt and a batch are given")
+                .hint("put the prompt in the batch with --batch-query, or drop the batch flags")),
+            [dash] if dash == "-" => decode_text(std::io::stdin(), LONGEST_PROMPT)
+                .context("cannot read the prompt from stdin")
+                .map(Job::Query),
+            [_, ..] => Ok(Job::Query(self.prompt.join(" "))),
+            [] if config.batch.has_prompts() => Ok(Job::Batch),
+            [] => match &config.query {
+                Some(query) => Ok(Job::Query(query.clone())),
+                None if std::io::stdin().is_terminal() && !self.format.json => Ok(Job::Chat),
+                None => Err(Error::usage("there is no prompt, and no terminal to chat in")
+                    .hint("ask a question: faraday run \"…\"; or pipe one in: faraday run -")),
+            },
+        }
+    }
+}
+
+async fn query(prompt: String, identity: Identity, args: Args, settings: Settings) -> Result<Exit> {
+    let query = Query { prompt, files: args.files.clone(), ..Query::default() };
+    let chat = async |engine: &Engine, events: &Arc<EventLog>| {
+        let earlier = context::recall(engine, args.chat_id.as_deref(), &events.reporter()).await?;
+        Ok(Chat { earlier, ..Chat::default() })
+    };
+    let trajectory_path = args.trajectory_path.as_ref().map(|path| settings.env.path(path));
+    watch(Watched { query, identity, format: args.format, trajectory_path }, settings, chat).await
+}
+
+/// One run for the user to watch.
+pub struct Watched {
+    pub query: Query,
+    pub identity: Identity,
+    pub format: Format,
+    pub trajectory_path: Option<PathBuf>,
+}
+
+pub async fn watch(
+    Watched { query, identity, format, trajectory_path }: Watched,
+    settings: Settings,
+    chat: impl AsyncFnOnce(&Engine, &Arc<EventLog>) -> Result<Chat>,
+) -> Result<Exit> {
+    let cancel = signals::cancel_on_signal()?;
+    let display = Display::new(format);
+    let events = EventLog::new(identity, settings.secrets(), display.sink());
+    let opening = async {
+        let extras = Extras { asker: display.asker(), ..Extras::default() };
+        let engine = Engine::start(settings, extras, &events.reporter()).await?;
+        Ok(Session::new(engine.clone(), chat(&engine, &events).await?))
+    };
+    let Some(opened) = cancel.run_until_cancelled(opening).await else {
+        display.abandon(Error::failed("the run was cancelled"), &events);
+        return Ok(Exit::Interrupted);
+    };
+    let mut session = opened.map_err(|error| display.abandon(error, &events))?;
+    let exit = turn(&mut session, query, &display, &events, &cancel).await.and_then(|(finished, exit)| {
+        if !format.json {
+            suggest_next(&finished, &session.engine().settings);
+        }
+        trajectory_path.map_or(Ok(()), |path| copy_trajectory(&finished, &path))?;
+        Ok(exit)
+    });
+    close(session).await;
+    exit
+}
+
+/// Puts one query to a session, and shows it to its end.
+pub async fn turn(
+    session: &mut Session,
+    query: Query,
+    display: &Display,
+    events: &Arc<EventLog>,
+    cancel: &CancellationToken,
+) -> Result<(Finished, Exit)> {
+    let finished = session.ask(query, events, cancel).await.map_err(|error| display.abandon(error, events))?;
+    let exit = display.conclude(&finished, &session.engine().settings.env);
+    Ok((finished, exit))
+}
+
+pub async fn close(session: Session) {
+    let env = session.engine().settings.env.clone();
+    match session.close().await {
+        Ok(Some(copy)) => output::note(&paint(DIM, &format!("The workspace copy is kept in {}", env.show(&copy)))),
+        Ok(None) => {}
+        Err(error) => output::note(&output::warning(&error.with_remedy())),
+    }
+}
+
+/// The commands that take a run further.
+pub fn suggest_next(finished: &Finished, settings: &Settings) {
+    let Finished { result, folder, location, .. } = finished;
+    let Settings { config, env, .. } = settings;
+    let local = env.show(folder.path());
+    let suggest = |what: &str, command: String| output::note(&paint(DIM, &format!("  {what:<9} faraday {command}")));
+    if !result.status.is_final() {
+        return suggest("Resume:", format!("resume {}", shell_word(&local)));
+    }
+    let kept = env.show_location(location);
+    if !result.changed_files.is_empty() && config.runtime.workspace.init_mode == InitMode::Copy {
+        suggest("Review:", format!("diff {}", shell_word(&kept)));
+    }
+    let context = match config.persistence.db_messages {
+        true => format!("--chat-id {}", shell_word(&result.chat_id)),
+        false => format!("--previous-context {}", shell_word(&kept)),
+    };
+    let usual = settings.path.as_ref().is_none_or(|path| Settings::usual_path(env).as_ref() == Some(path));
+    let config =
+        settings.path.as_ref().filter(|_| !usual).map(|path| format!("--config {} ", shell_word(&env.show(path))));
+    suggest("Continue:", format!("{}{context} \"…\"", config.unwrap_or_default()));
+}
+
+pub fn copy_trajectory(finished: &Finished, path: &Path) -> Result<()> {
+    let trajectory = atif::trajectory(&finished.folder.metadata()?, &finished.folder.transcript()?);
+    path.parent()
+        .map_or(Ok(()), std::fs::create_dir_all)
+        .with_context(|| format!("cannot write {}", path.display()))?;
+    write_json(path, &trajectory)
+}

@@ -1,0 +1,29 @@
+//! Ctrl-C and SIGTERM.
+
+use tokio::signal::unix::{SignalKind, signal};
+use tokio_util::sync::CancellationToken;
+
+use super::Exit;
+use crate::error::{Context, Result};
+
+/// The first signal cancels the token, so that work ends in order. A second ends the process at once, and the
+/// sandboxes then end by themselves.
+pub fn cancel_on_signal() -> Result<CancellationToken> {
+    let listen = |kind| signal(kind).context("cannot listen for signals");
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let token = CancellationToken::new();
+    let cancel = token.clone();
+    tokio::spawn(async move {
+        loop {
+            tokio::select! {
+                _ = interrupt.recv() => if cancel.is_cancelled() {
+                    std::process::exit(Exit::Interrupted as i32);
+                },
+                // Supervisors repeat SIGTERM, and follow it with SIGKILL when they mean it.
+                _ = terminate.recv() => {}
+            }
+            cancel.cancel();
+        }
+    });
+    Ok(token)
+}

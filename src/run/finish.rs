@@ -1,0 +1,120 @@
+//! Ending a run, however it went: its files saved, its answer judged and its record completed.
+
+use jiff::Timestamp;
+
+use super::Session;
+use super::session::Stage;
+use super::start::Run;
+use super::verify::verify;
+use crate::agent::Ending;
+use crate::config::Location;
+use crate::conversation::{Message, ToolResult, unanswered_calls};
+use crate::error::Result;
+use crate::event::EventKind;
+use crate::record::{EventLog, FORMAT, RunFolder, RunResult, Status, atif};
+use crate::util::{name_some, write_json};
+
+impl Session {
+    /// `ending` is `None` for a run that was cancelled. The returned function sends the run's last event.
+    pub(super) async fn finish(
+        &mut self,
+        mut run: Run,
+        ending: Option<Result<Ending>>,
+        events: &EventLog,
+    ) -> Result<(RunFolder, RunResult, impl FnOnce() + Send + use<>)> {
+        let mut result = RunResult {
+            format: FORMAT,
+            chat_id: run.metadata.chat_id.clone(),
+            query_id: run.metadata.query_id.clone(),
+            ..outcome(ending)
+        };
+        self.close_calls(&mut run)?;
+        if let Err(error) = self.secure(&run, &mut result).await {
+            if result.status.is_final() {
+                result.fail(error);
+            } else if result.error.as_ref() != Some(&error.message) {
+                self.warn_of(Err(error));
+            }
+        }
+        [&mut result.solution, &mut result.error]
+            .into_iter()
+            .flatten()
+            .for_each(|text| self.engine.secrets.scrub(text));
+        result.network = self.gateway.take_contacts();
+        result.usage = run.journal.transcript().usage();
+        result.duration_seconds = run.clock.elapsed().as_millis() as f64 / 1000.0;
+
+        let Run { folder, mut metadata, journal, lock: _held_until_written, .. } = run;
+        let transcript = journal.into_transcript();
+        metadata.finished_at = Some(Timestamp::now());
+        if self.engine.settings.config.persistence.atif_trajectory {
+            write_json(&folder.trajectory(), &atif::trajectory(&metadata, &transcript))?;
+            result.trajectory_path = Some(self.engine.location_of(&folder.trajectory()).to_string());
+        }
+        if let Some(history) = &self.engine.history {
+            self.warn_of(history.finish(&self.engine.location_of(folder.path()), &transcript, &result).await);
+        }
+        let announce = match result.solution.clone().filter(|_| result.status.is_final()) {
+            Some(solution) => events.hold(EventKind::Solution, solution),
+            None => events.hold(EventKind::Error, result.explanation().unwrap_or_default()),
+        };
+        result.event_count = events.stored();
+        folder.write_metadata(&metadata)?;
+        folder.write_result(&result)?;
+
+        self.chat.earlier.messages = transcript.entries.into_iter().map(|entry| entry.message).collect();
+        self.chat.earlier.run = Some(Location::Folder(folder.path().into()));
+        Ok((folder, result, announce))
+    }
+
+    /// A provider refuses a history in which a call has no result.
+    fn close_calls(&self, run: &mut Run) -> Result<()> {
+        let messages = run.journal.transcript().messages();
+        for (index, call) in unanswered_calls(messages).iter().enumerate() {
+            let result = ToolResult::interrupted(call);
+            // Only the first had been started and announced.
+            if index == 0 {
+                self.reporter.emit(EventKind::output_of(&result), &result.text);
+            }
+            run.journal.append(Message::Tool(result))?;
+        }
+        Ok(())
+    }
+
+    /// Brings the run's files out of the sandbox, and then lets the verifier in.
+    async fn secure(&self, run: &Run, result: &mut RunResult) -> Result<()> {
+        let Some(Stage { mirror, sandbox, .. }) = &self.stage else { return Ok(()) };
+        // Without a call there is nothing new, and no reason to wait for the sandbox to start.
+        let has_called = run.journal.transcript().own().iter().any(|entry| matches!(entry.message, Message::Tool(_)));
+        let saved = match sandbox {
+            Some(sandbox) if has_called => sandbox.save().await.map(drop),
+            _ => run.snapshot.record(run.folder.path()).await,
+        };
+        result.outputs = mirror.outputs();
+        result.changed_files = mirror.changes().iter().map(|change| change.path().display().to_string()).collect();
+        if !result.changed_files.is_empty() {
+            self.reporter.update(format!("Changed in the workspace: {}.", name_some(&result.changed_files, 10)));
+        }
+        saved?;
+
+        if let (Some(sandbox), Some(verifier), true) = (sandbox, &run.metadata.verifier, result.status.is_final()) {
+            result.verdict = Some(verify(sandbox, verifier, result.solution.as_deref().unwrap_or_default()).await?);
+        }
+        Ok(())
+    }
+}
+
+fn outcome(ending: Option<Result<Ending>>) -> RunResult {
+    let mut result = RunResult::default();
+    match ending {
+        Some(Ok(Ending::Answered(answer))) => (result.status, result.solution) = (Status::Ok, Some(answer)),
+        Some(Ok(Ending::Limited { limit, answer })) => {
+            (result.status, result.solution) = (Status::Limit, answer);
+            result.error = Some(format!("stopped at the {limit}"));
+            result.hint = Some(format!("raise {}", limit.setting()));
+        }
+        Some(Err(error)) => result.fail(error),
+        None => (result.status, result.error) = (Status::Interrupted, Some("the run was cancelled".into())),
+    }
+    result
+}

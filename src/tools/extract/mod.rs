@@ -1,0 +1,7 @@
+//! PDF as text.
+
+use crate::error::Result;
+
+pub fn extract_stdio() -> Result<()> {
+    Ok(())
+}
