@@ -1,13 +1,20 @@
 //! The models that Faraday can ask, behind one trait.
 
+mod concessions;
+mod endpoint;
+mod failure;
+mod history;
+mod remote;
 mod script;
+mod transport;
+mod wire;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::config::{Env, Llm, Provider};
-use crate::conversation::{Message, Reply, ToolSpec};
+use crate::config::{Env, Llm, Price, Provider};
+use crate::conversation::{Message, Reply, ToolSpec, Usage};
 use crate::error::{Error, Result};
 use crate::event::Reporter;
 
@@ -47,6 +54,13 @@ pub trait Model: Send + Sync {
 pub fn connect(llm: &Llm, env: &Env) -> Result<Arc<dyn Model>> {
     match llm.provider {
         Provider::Script => Ok(Arc::new(script::Script::load(llm, env)?)),
-        other => Err(Error::usage(format!("the provider {other} is not available"))),
+        _ => Ok(Arc::new(remote::Remote::new(llm, env)?)),
     }
+}
+
+/// In US dollars. Anthropic charges a quarter more for the input that it writes to its cache.
+fn cost(price: &Price, usage: &Usage, cache_writes: u64) -> f64 {
+    let fresh = usage.input_tokens.saturating_sub(usage.cached_tokens) as f64 + cache_writes as f64 / 4.0;
+    let cached = usage.cached_tokens as f64 * price.cached_input.unwrap_or(price.input);
+    (fresh * price.input + cached + usage.output_tokens as f64 * price.output) / 1e6
 }

@@ -4,7 +4,8 @@ use async_trait::async_trait;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Model, ModelError, Request};
+use super::history::new_call_id;
+use super::{Model, ModelError, Request, cost};
 use crate::config::{Duration, Env, Llm, Price, parse_yaml};
 use crate::conversation::{Message, Reply, ToolCall, Usage};
 use crate::error::{Error, Result};
@@ -79,8 +80,7 @@ impl Turn {
             Value::Null => (call.name.clone(), "{}".into()),
             arguments => (call.name.clone(), arguments.to_string()),
         });
-        let new_id = || format!("call_{}", uuid::Uuid::new_v4().simple());
-        code.chain(others).map(|(name, arguments)| ToolCall { id: new_id(), name, arguments }).collect()
+        code.chain(others).map(|(name, arguments)| ToolCall { id: new_call_id(), name, arguments }).collect()
     }
 }
 
@@ -101,8 +101,7 @@ impl Model for Script {
         }
         let Tokens { input_tokens, output_tokens } = turn.usage;
         let mut usage = Usage { requests: 1, input_tokens, output_tokens, ..Usage::default() };
-        usage.cost_usd =
-            self.price.map(|price| (input_tokens as f64 * price.input + output_tokens as f64 * price.output) / 1e6);
+        usage.cost_usd = self.price.map(|price| cost(&price, &usage, 0));
         Ok(Reply { text, reasoning: turn.thought.clone(), calls: turn.calls(), usage, ..Reply::default() })
     }
 
