@@ -1,18 +1,118 @@
 //! `faraday diff` and `apply`.
 
-use super::{Exit, Invocation};
+use std::io::{IsTerminal, Write};
+use std::path::PathBuf;
+
+use anstyle::Style;
+
+use super::output::{self, ACCENT, BAD, BOLD, DIM, GOOD, paint, printable, shell_word};
+use super::{Exit, Invocation, signals};
+use crate::config::{InitMode, Overrides, Settings};
 use crate::error::{Error, Result};
+use crate::record::find::find_run;
+use crate::util::{blocking, count, name_some};
+use crate::workspace::{Change, Changes};
 
 #[derive(clap::Args)]
-pub struct DiffArgs {}
-
-pub async fn diff(_args: DiffArgs, _invocation: &Invocation) -> Result<Exit> {
-    Err(Error::usage("not available yet"))
+pub struct DiffArgs {
+    /// A run folder, a query id, or `last`
+    run: String,
+    /// Only name what was added, modified and removed
+    #[arg(long)]
+    names: bool,
 }
 
 #[derive(clap::Args)]
-pub struct ApplyArgs {}
+pub struct ApplyArgs {
+    /// A run folder, a query id, or `last`
+    run: String,
+    /// Write to this folder, in place of the one that the run was copied from
+    #[arg(long, value_name = "DIR")]
+    to: Option<PathBuf>,
+}
 
-pub async fn apply(_args: ApplyArgs, _invocation: &Invocation) -> Result<Exit> {
-    Err(Error::usage("not available yet"))
+pub async fn diff(DiffArgs { run, names }: DiffArgs, invocation: &Invocation) -> Result<Exit> {
+    let Some(changes) = changes_of(&run, &invocation.settings(Overrides::default())?).await? else {
+        return Ok(Exit::Success);
+    };
+    for change in changes.notable() {
+        let text = if names { format!("{change}\n") } else { changes.diff(&change)? };
+        if std::io::stdout().is_terminal() {
+            text.lines().enumerate().for_each(|(number, line)| output::print(&paint(style_of(number, line), line)));
+        } else if std::io::stdout().write_all(text.as_bytes()).is_err() {
+            break;
+        }
+    }
+    Ok(Exit::Success)
+}
+
+pub async fn apply(ApplyArgs { run, to }: ApplyArgs, invocation: &Invocation) -> Result<Exit> {
+    let settings = invocation.settings(Overrides::default())?;
+    let Some(changes) = changes_of(&run, &settings).await?.filter(|changes| changes.mode == InitMode::Copy) else {
+        return Ok(Exit::Success);
+    };
+    let target = match to {
+        Some(folder) => settings.env.path(folder),
+        None if changes.is_of_this_machine() || is_the_workspace(&changes, &settings) => changes.source.clone(),
+        None => {
+            let source = changes.source.display();
+            return Err(Error::failed(format!(
+                "nothing was written: the run names {source}, but was not made from that folder here"
+            ))
+            .hint(format!(
+                "review it with `faraday diff`, then say where: faraday apply {} --to DIR",
+                shell_word(&run)
+            )));
+        }
+    };
+    // Ctrl-C must not stop it halfway.
+    signals::cancel_on_signal()?;
+    let place = settings.env.show(&target);
+    let applied = blocking(move || changes.apply(&target)).await?;
+    applied.written.iter().for_each(|change| output::print(&printable(&change.to_string())));
+    for group in applied.withheld.chunk_by(|a, b| a.1 == b.1) {
+        let changes: Vec<_> = group.iter().map(|(change, _)| Change::to_string(change)).collect();
+        output::note(&output::warning(&format!("not applied, since {}: {}", group[0].1, name_some(&changes, 5))));
+    }
+    output::note(&printable(&match applied.written.len() {
+        0 => format!("Nothing is left to write to {place}."),
+        written => format!("Applied {} to {place}.", count(written, "change")),
+    }));
+    Ok(Exit::Success)
+}
+
+/// `None`, and the user is told, if the run changed nothing.
+async fn changes_of(run: &str, settings: &Settings) -> Result<Option<Changes>> {
+    let folder = find_run(run, settings).await?;
+    folder.metadata()?;
+    let changes = Changes::read(folder.path())?;
+    if changes.list.is_empty() {
+        output::note("The run changed nothing outside agent_outputs.");
+        return Ok(None);
+    }
+    if changes.mode == InitMode::Bind {
+        output::note(&paint(
+            DIM,
+            "The run worked on the source itself (init_mode: bind), so its changes are there already.",
+        ));
+    }
+    Ok(Some(changes))
+}
+
+/// The user's own config names the same folder, and it is no home, which anyone could guess.
+fn is_the_workspace(changes: &Changes, settings: &Settings) -> bool {
+    let is_source = |path: &std::path::Path| path.canonicalize().is_ok_and(|path| path == changes.source);
+    let is_guessable = changes.source.parent().is_none() || settings.env.home().is_some_and(|home| is_source(&home));
+    is_source(settings.source_root()) && !is_guessable
+}
+
+fn style_of(number: usize, line: &str) -> Style {
+    match (number, line.chars().next()) {
+        (0, _) => BOLD,
+        (1 | 2, _) => DIM,
+        (_, Some('+')) => GOOD,
+        (_, Some('-')) => BAD,
+        (_, Some('@')) => ACCENT,
+        _ => Style::new(),
+    }
 }

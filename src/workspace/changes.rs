@@ -13,6 +13,7 @@ use super::tree::Tree;
 use super::{CHANGED_FILES, OUTPUTS};
 use crate::config::InitMode;
 use crate::error::{Context, Error, Result};
+use crate::util::write_json;
 
 pub(super) const INDEX: &str = "run_artifacts/workspace_changes.json";
 /// The earlier bytes of changed and removed files, named by their hashes.
@@ -51,6 +52,7 @@ impl Display for Change {
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Changes {
     version: u32,
     pub source: PathBuf,
@@ -58,6 +60,8 @@ pub struct Changes {
     source_stamp: Option<Digest>,
     /// In bind mode the changes were made in the source, and no bytes are stored.
     pub mode: InitMode,
+    /// The names under which files from outside the source were added.
+    pub(super) added: Vec<String>,
     /// Sorted by path, with every folder that came or went.
     pub list: Vec<Change>,
     #[serde(skip)]
@@ -67,7 +71,17 @@ pub struct Changes {
 impl Changes {
     pub(super) fn new(origin: &Origin, list: Vec<Change>) -> Self {
         let source = origin.source.clone();
-        Self { version: 1, source_stamp: stamp(&source), source, mode: origin.mode, list, run_dir: PathBuf::new() }
+        let names = origin.added_files.iter().filter_map(|file| file.file_name()?.to_str());
+        let added = names.filter(|name| !source.join(name).exists()).map(str::to_owned).collect();
+        Self {
+            version: 1,
+            source_stamp: stamp(&source),
+            source,
+            mode: origin.mode,
+            added,
+            list,
+            run_dir: PathBuf::new(),
+        }
     }
 
     /// Needs no snapshot, and takes nothing in the run folder on trust.
@@ -84,6 +98,12 @@ impl Changes {
         changes.list.sort_by(|a, b| a.path().cmp(b.path()));
         changes.list.dedup_by(|a, b| a.path() == b.path());
         Ok(Self { run_dir: run_dir.into(), ..changes })
+    }
+
+    /// Makes the changes of a run on an uploaded copy of `source` refer to `source` itself.
+    pub fn relocate(run_dir: &Path, source: &Path) -> Result<()> {
+        let changes = Self { source: source.into(), source_stamp: stamp(source), ..Self::read(run_dir)? };
+        if changes.list.is_empty() { Ok(()) } else { write_json(&run_dir.join(INDEX), &changes) }
     }
 
     /// The changes worth naming.

@@ -65,6 +65,10 @@ impl Entry {
         matches!(self.kind, Kind::File { .. })
     }
 
+    pub fn is_executable(&self) -> bool {
+        self.mode & 0o100 != 0
+    }
+
     pub fn size(&self) -> u64 {
         if let Kind::File { size } = self.kind { size } else { 0 }
     }
@@ -75,7 +79,7 @@ impl Entry {
     }
 
     /// Whether this is a link whose target can lie outside the tree, whatever other such links it passes through.
-    pub(super) fn leads_out(&self) -> bool {
+    pub fn leads_out(&self) -> bool {
         let Kind::Link { target } = &self.kind else { return false };
         let parts = || target.components().filter(|part| *part != Component::CurDir);
         let climbs = parts().take_while(|part| *part == Component::ParentDir).count();
@@ -93,7 +97,7 @@ fn is_name(part: Component) -> bool {
 }
 
 /// Whether `path` is made of names alone, and so stays below the folder that it starts from.
-pub(super) fn is_plain(path: &Path) -> bool {
+pub fn is_plain(path: &Path) -> bool {
     (1..=LONGEST_PATH).contains(&path.as_os_str().len()) && path.components().all(is_name)
 }
 
@@ -118,15 +122,15 @@ pub struct Item {
 }
 
 impl Item {
-    /// Times count only for files that were not read.
+    /// Times count only for files that were not read, and of a mode only whether it is executable.
     pub fn same_as(&self, other: &Self) -> bool {
         let same_bytes = self.hash.zip(other.hash).map_or(self.mtime == other.mtime, |(ours, theirs)| ours == theirs);
-        self.kind == other.kind && (!self.is_file() || same_bytes && self.mode == other.mode)
+        self.kind == other.kind && (!self.is_file() || same_bytes && self.is_executable() == other.is_executable())
     }
 }
 
 /// Compares two states of one path, where `None` is absence.
-pub(super) fn same(one: Option<&Item>, other: Option<&Item>) -> bool {
+pub fn same(one: Option<&Item>, other: Option<&Item>) -> bool {
     one.zip(other).map_or(one.is_none() && other.is_none(), |(one, other)| one.same_as(other))
 }
 

@@ -13,7 +13,7 @@ use crate::config::{Location, Provider, RUNTIME_DIR, Settings, TextOr};
 use crate::error::{Error, Result};
 use crate::util::read_text;
 
-pub(super) const IGNORE_FILE: &str = ".faradayignore";
+pub const IGNORE_FILE: &str = ".faradayignore";
 
 const CREDENTIALS: &[&str] = &[
     ".aws",

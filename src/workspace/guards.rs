@@ -17,7 +17,7 @@ impl Guards {
     pub fn new(settings: &Settings, scan: &Scan, source: &Path) -> Self {
         let mut guards = Self::default();
         // A batch's config holds its verifiers.
-        let hides_config = settings.config.batch.has_prompts();
+        let hides_config = settings.config.batch.has_prompts() || settings.config.batch.enabled == Some(true);
         for (path, reason) in scan.left_out.iter().filter(|(path, _)| !source.join(path).is_symlink()) {
             match reason {
                 Reason::Config if !hides_config => guards.protected.push(path.clone()),

@@ -3,8 +3,10 @@
 //! A [`Snapshot`] freezes the source once. Each sandbox gets a [`Workspace`] over it, and a [`Mirror`] keeps the
 //! run's outputs and [`Changes`] in the run folder.
 
+mod apply;
 mod changes;
 mod copy;
+mod diff;
 mod entry;
 mod exclusions;
 mod guards;
@@ -19,13 +21,17 @@ mod scratch;
 mod snapshot;
 mod tree;
 
+pub use apply::Applied;
 pub use changes::{Change, Changes};
-pub use entry::{Digest, Entry, Item, Kind};
+pub use entry::{Digest, Entry, Item, Kind, is_plain, same};
+pub use exclusions::IGNORE_FILE;
 pub use layer::{Overlay, Workspace};
 pub use manifest::Manifest;
 pub use mirror::{Mirror, Restore};
+pub use remove::remove_tree;
 pub use scratch::{Cleaned, clean};
 pub use snapshot::{Origin, Snapshot};
+pub use tree::{Draft, Tree};
 
 /// The folder for deliverables, both in a workspace and in a run folder.
 pub const OUTPUTS: &str = "agent_outputs";

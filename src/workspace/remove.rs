@@ -10,7 +10,7 @@ use rayon::prelude::*;
 const DEEP: usize = 256;
 
 /// Removes all that can be removed, and returns the folders that could not be opened.
-pub(super) fn remove_tree(root: &Path) -> Vec<PathBuf> {
+pub fn remove_tree(root: &Path) -> Vec<PathBuf> {
     let (mut levels, mut stuck) = (Vec::new(), Vec::new());
     let mut level = vec![root.to_owned()];
     unlock(root);

@@ -70,13 +70,17 @@ impl Snapshot {
     }
 
     /// The snapshot that the run or batch in `run_dir` kept, or else a new one if the source is as it was.
+    /// The source and the mode are those of `settings`, since a run folder may come from anyone.
     pub async fn reopen(settings: &Settings, recorded: &Origin, run_dir: &Path) -> Result<Arc<Self>> {
         let (settings, origin, run_dir) = (settings.clone(), recorded.clone(), run_dir.to_owned());
         blocking(move || {
             let copy_root = &settings.config.runtime.workspace.copy_root;
             let snapshot = match origin.snapshot.as_ref().and_then(|name| Scratch::reopen(copy_root, name)) {
                 Some(scratch) => Self::kept(&settings, origin, scratch)?,
-                None => Self::of(&settings, origin)?.checked_against(&run_dir)?,
+                None => {
+                    let (source, mode) = (checked_source(&settings)?, settings.config.runtime.workspace.init_mode);
+                    Self::of(&settings, Origin { source, mode, ..origin })?.checked_against(&run_dir)?
+                }
             };
             Ok(Arc::new(snapshot))
         })

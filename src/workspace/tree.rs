@@ -15,9 +15,9 @@ use crate::error::{Context, Result};
 
 const LARGEST_INDEX: u64 = 512 * bytesize::MIB;
 
-pub(super) struct Tree {
+pub struct Tree {
     pub path: PathBuf,
-    pub dir: Dir,
+    pub(super) dir: Dir,
 }
 
 impl Tree {
@@ -120,9 +120,9 @@ impl Tree {
 }
 
 /// A complete file under a temporary name. It is removed unless it is placed.
-pub(super) struct Draft<'a> {
+pub struct Draft<'a> {
     tree: &'a Tree,
-    pub path: PathBuf,
+    path: PathBuf,
     pub hash: Digest,
 }
 

@@ -1,0 +1,153 @@
+//! Writing a run's changes to the source: all of them or none.
+//!
+//! Everything new is first made in a staging folder inside the source. What is left to do is a list of renames,
+//! which can be undone.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+
+use super::changes::{Change, Changes, notable};
+use super::entry::{Digest, Entry, Item, nanoseconds, parents, same, shown};
+use super::exclusions::{IGNORE_FILE, is_credential};
+use super::tree::Tree;
+use crate::config::RUNTIME_DIR;
+use crate::error::{Context, Error, Result};
+use crate::util::name_some;
+
+/// Programs on this machine obey these without being asked, so a sandbox must not get to write them.
+const OBEYED: &[&str] = &[".git", ".hg", ".faraday", RUNTIME_DIR, IGNORE_FILE, "faraday.yaml", "faraday.yml"];
+
+#[derive(Debug, Default)]
+pub struct Applied {
+    pub written: Vec<Change>,
+    /// Changes that `apply` never makes, each with the reason.
+    pub withheld: Vec<(Change, &'static str)>,
+}
+
+impl Changes {
+    /// Fails, with nothing written, if `target` has changed since at any path that the run changed.
+    pub fn apply(&self, target: &Path) -> Result<Applied> {
+        let tree = Tree::open(target)?;
+        let (mut applied, mut due, mut conflicts) = (Applied::default(), Vec::new(), Vec::new());
+        // What is about to give way, and so stands in the way of nothing.
+        let mut leaving = BTreeSet::new();
+        for change in &self.list {
+            if let Some(reason) = self.reason_to_withhold(change) {
+                applied.withheld.extend((!change.is_only_a_folder()).then(|| (change.clone(), reason)));
+                continue;
+            }
+            let path = change.path();
+            let obstacle = parents(path).find(|parent| !tree.is_folder(parent));
+            let now = if obstacle.is_some() { None } else { state(&tree, path)? };
+            let is_blocked = obstacle.is_some_and(|parent| tree.entry(parent).is_some() && !leaving.contains(parent));
+            if same(now.as_ref(), change.after.as_ref()) {
+                continue;
+            }
+            if is_blocked || !same(now.as_ref(), change.before.as_ref()) {
+                conflicts.push(shown(path));
+                continue;
+            }
+            leaving.extend(now.is_some().then_some(path));
+            due.push(Change { before: now, after: change.after.clone() });
+        }
+        // A folder that holds files which the run never saw stays, and cannot give way to a file.
+        due.retain(|change| {
+            let stays = change.before.iter().any(|now| now.is_folder())
+                && tree.walk(change.path()).iter().any(|entry| !leaving.contains(entry.path.as_path()));
+            conflicts.extend((stays && change.after.is_some()).then(|| shown(change.path())));
+            !stays
+        });
+        if !conflicts.is_empty() {
+            let names = name_some(&conflicts, 20);
+            return Err(Error::failed(format!("nothing was written, since these have changed since the run: {names}"))
+                .hint("`faraday diff` shows the run's version, which is in the run folder's workspace_changes/"));
+        }
+        if !due.is_empty() {
+            self.write(&tree, &due)?;
+        }
+        Ok(Applied { written: notable(due.iter()), ..applied })
+    }
+
+    fn reason_to_withhold(&self, change: &Change) -> Option<&'static str> {
+        let path = change.path();
+        let lowercase = PathBuf::from(path.to_string_lossy().to_lowercase());
+        let is_secret = is_credential(&lowercase, change.is_only_a_folder())
+            || parents(&lowercase).any(|folder| is_credential(folder, true));
+        if is_secret || lowercase.iter().any(|name| OBEYED.iter().any(|obeyed| name == *obeyed)) {
+            Some("programs on this machine would obey it")
+        } else if self.added.iter().any(|name| path.starts_with(name)) {
+            Some("it was added with --file, and is no part of the source")
+        } else if change.after.as_ref().is_some_and(|item| item.leads_out()) {
+            Some("it is a link that leads out of the workspace")
+        } else {
+            None
+        }
+    }
+
+    fn write(&self, tree: &Tree, due: &[Change]) -> Result<()> {
+        let staging = PathBuf::from(format!(".faraday-apply-{}", uuid::Uuid::new_v4().simple()));
+        tree.create_folder(&staging).with_context(|| format!("cannot write in {}", tree.path.display()))?;
+        let renames = self.stage(tree, &staging, due).inspect_err(|_| drop(tree.remove(&staging)))?;
+        let rename = |from: &Path, to: &Path| tree.dir.rename(from, &tree.dir, to);
+        let failure = (renames.iter().enumerate()).find_map(|(done, (from, to))| Some((done, rename(from, to).err()?)));
+        if let Some((done, _)) = &failure {
+            let undone = renames[..*done].iter().rev().try_for_each(|(from, to)| rename(to, from));
+            undone.with_context(|| {
+                format!("cannot undo a part: the originals are in {}", tree.path.join(&staging).display())
+            })?;
+        }
+        let _ = tree.remove(&staging);
+        failure.map_or(Ok(()), |(done, error)| {
+            let (from, to) = &renames[done];
+            let path = if from.starts_with(&staging) { to } else { from };
+            Err(Error::failed(format!("nothing was written, since {} cannot be: {error}", shown(path))))
+        })
+    }
+
+    /// Returns the renames: the old out, innermost first, and then the new in.
+    fn stage(&self, tree: &Tree, staging: &Path, due: &[Change]) -> Result<Vec<(PathBuf, PathBuf)>> {
+        let slot = |number: usize| staging.join(number.to_string());
+        let old = due.iter().rev().filter(|change| change.before.is_some()).enumerate();
+        let mut renames: Vec<_> = old.map(|(number, change)| (change.path().to_owned(), slot(number))).collect();
+        let mut made = BTreeSet::new();
+        for (change, item) in due.iter().filter_map(|change| Some((change, change.after.as_ref()?))) {
+            let missing = parents(&item.path).skip_while(|parent| tree.is_folder(parent));
+            let missing: Vec<Item> = missing.map(|parent| Entry::folder(parent).into()).collect();
+            for item in missing.iter().chain([item]).filter(|item| made.insert(item.path.clone())) {
+                let staged = slot(renames.len());
+                let failed = || format!("nothing was written, since {} cannot be", shown(&item.path));
+                if item.is_file() {
+                    self.stage_file(tree, item, change.before.as_ref(), &staged).with_context(failed)?;
+                } else {
+                    tree.create(&staged, &item.kind).with_context(failed)?;
+                }
+                renames.push((staged, item.path.clone()));
+            }
+        }
+        Ok(renames)
+    }
+
+    fn stage_file(&self, tree: &Tree, item: &Item, replaced: Option<&Item>, staged: &Path) -> io::Result<()> {
+        // Who may read a file is the user's choice, and only whether it is executable is the run's.
+        let mode = replaced.filter(|old| old.is_file()).map_or(item.mode & 0o644 | 0o600, |old| old.mode & 0o666);
+        let mode = if item.is_executable() { mode | (mode & 0o444) >> 2 } else { mode };
+        let now = Timestamp::now();
+        let entry = Entry { mtime: nanoseconds(now.as_second(), now.subsec_nanosecond().into()), ..item.entry.clone() };
+        let bytes = self.open_after(item).map_err(io::Error::other)?;
+        let draft = tree.receive(staged.parent().unwrap_or(staged), &entry, mode, bytes)?;
+        if Some(draft.hash) != item.hash {
+            return Err(io::Error::other("its copy in the run folder has been altered"));
+        }
+        draft.place(staged)
+    }
+}
+
+fn state(tree: &Tree, path: &Path) -> Result<Option<Item>> {
+    let Some(entry) = tree.entry(path) else { return Ok(None) };
+    let hash = || io::Result::Ok(Digest(blake3::Hasher::new().update_reader(tree.read(path)?)?.finalize()));
+    let hash = entry.is_file().then(hash).transpose().with_context(|| format!("cannot read {}", shown(path)))?;
+    Ok(Some(Item { entry, hash }))
+}
