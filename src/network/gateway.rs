@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use reqwest::redirect;
 use url::Url;
 
 use super::dial::{CONNECT_TIMEOUT, Route};
@@ -54,7 +55,7 @@ impl Gateway {
     /// A client for an address that the model chose. It connects to what was judged, and follows no redirect.
     pub async fn client_for(&self, url: &Url) -> Result<reqwest::Client> {
         let route = self.admit(url.scheme(), &Target::of_url(url)?, "").await;
-        let client = reqwest::Client::builder().no_proxy();
+        let client = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
         build(match route.map_err(|denial| Error::failed(denial.to_string()))? {
             Route::Direct(addresses) => client.resolve_to_addrs(url.host_str().unwrap_or_default(), &addresses),
             Route::Through(proxy) => {
@@ -65,9 +66,13 @@ impl Gateway {
         .await
     }
 
-    /// A client for addresses that Faraday or the user chose. Tell `record` of each request; redirects are not followed.
+    /// A client for addresses that Faraday or the user chose, which it does not leave. Tell `record` of each request.
     pub async fn trusted_client(&self) -> Result<reqwest::Client> {
-        build(self.network.proxies.client()?).await
+        let within_origin = redirect::Policy::custom(|attempt| {
+            let stays = attempt.previous().iter().all(|earlier| earlier.origin() == attempt.url().origin());
+            if stays { redirect::Policy::default().redirect(attempt) } else { attempt.stop() }
+        });
+        build(self.network.proxies.client()?.redirect(within_origin)).await
     }
 
     pub fn record(&self, target: &Target) {
@@ -142,5 +147,5 @@ fn remedy_for_unlisted(target: &Target, agent: &str) -> String {
 /// Building reads the system's certificates from disk.
 async fn build(client: reqwest::ClientBuilder) -> Result<reqwest::Client> {
     let client = client.user_agent(concat!("faraday/", env!("CARGO_PKG_VERSION"))).connect_timeout(CONNECT_TIMEOUT);
-    blocking(|| client.redirect(reqwest::redirect::Policy::none()).build().context("cannot set up HTTPS")).await
+    blocking(|| client.build().context("cannot set up HTTPS")).await
 }

@@ -7,7 +7,7 @@ use super::{AddressClass, Target};
 use crate::config::NetworkMode;
 use crate::error::Result;
 
-/// Allowed by default, on ports 80 and 443. Sites where anyone can open an account and receive uploads are left out.
+/// Allowed by default, on ports 80 and 443. Code hosts and file repositories are left out, since they take uploads.
 pub const SCIENCE_HOSTS: &[&str] = &[
     "alphafold.com",
     "alphafold.ebi.ac.uk",
