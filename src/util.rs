@@ -5,6 +5,7 @@ use std::path::Path;
 
 use serde::Serialize;
 
+use crate::conversation::Usage;
 use crate::error::{Context, Error, ErrorKind, Result};
 
 /// A fresh identifier that sorts by time, such as `query_20270102085537_82f2ccda`.
@@ -60,6 +61,25 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send
 /// `1 file`, `2 files`.
 pub fn count(number: usize, noun: &str) -> String {
     format!("{number} {noun}{}", if number == 1 { "" } else { "s" })
+}
+
+/// `12.4k tokens, $0.031`.
+pub fn spending(usage: &Usage) -> String {
+    let tokens = match usage.tokens() {
+        tokens @ ..1_000 => tokens.to_string(),
+        tokens @ ..1_000_000 => format!("{:.1}k", tokens as f64 / 1e3),
+        tokens => format!("{:.2}M", tokens as f64 / 1e6),
+    };
+    format!("{tokens} tokens{}", usage.cost_usd.map(|usd| format!(", ${usd:.3}")).unwrap_or_default())
+}
+
+/// `0.4 s`, `3 min 12 s`.
+pub fn seconds(seconds: f64) -> String {
+    match seconds.round() as u64 {
+        ..60 => format!("{seconds:.1} s"),
+        whole @ ..3_600 => format!("{} min {} s", whole / 60, whole % 60),
+        whole => format!("{} h {} min", whole / 3_600, whole / 60 % 60),
+    }
 }
 
 /// The first `most` names, and how many more there are.

@@ -37,7 +37,6 @@ pub struct Agent<'a> {
     context: CallContext<'a>,
     journal: &'a mut Journal,
     secrets: &'a Secrets,
-    cache_key: &'a str,
     window: Window,
     meter: Meter,
 }
@@ -49,17 +48,15 @@ pub struct Equipment<'a> {
     pub tools: &'a Toolbox,
     pub context: CallContext<'a>,
     pub secrets: &'a Secrets,
-    /// The same for requests that share a prefix.
-    pub cache_key: &'a str,
 }
 
 impl<'a> Agent<'a> {
     /// Takes up wherever the journal stands, so a new run and a resumed one are the same thing.
     pub fn new(equipment: Equipment<'a>, journal: &'a mut Journal) -> Self {
-        let Equipment { config, model, tools, context, secrets, cache_key } = equipment;
+        let Equipment { config, model, tools, context, secrets } = equipment;
         let window = Window::new(journal.transcript(), config.llm.context_window);
         let meter = Meter::start(&config.budget, journal.transcript().usage());
-        Self { model, tools, context, journal, secrets, cache_key, window, meter }
+        Self { model, tools, context, journal, secrets, window, meter }
     }
 
     pub async fn run(mut self) -> Result<Ending> {
@@ -89,8 +86,13 @@ impl<'a> Agent<'a> {
         self.window.make_room();
         let mut reply = loop {
             let (system, tools) = (&self.journal.transcript().header.system_prompt, self.tools.specs());
-            let request =
-                Request { system, messages: self.window.messages(), tools, answer_now, cache_key: self.cache_key };
+            let request = Request {
+                system,
+                messages: self.window.messages(),
+                tools,
+                answer_now,
+                cache_key: self.context.chat_id,
+            };
             match self.model.reply(request, self.context.reporter).await {
                 Ok(reply) => break reply,
                 Err(ModelError::Other(error)) => return Err(error),

@@ -187,11 +187,14 @@ fn block(text: &str, most: Option<usize>, style: Style) -> String {
 }
 
 fn summarise(result: &RunResult, place: &str) {
-    output::note("");
     if let Some(solution) = result.solution.as_ref().filter(|_| result.status.is_final()) {
+        // In a pipe, the answer is not among these lines.
+        if std::io::stdout().is_terminal() {
+            output::note("");
+        }
         output::print_markdown(solution);
-        output::note("");
     }
+    output::note("");
     result.failure().iter().for_each(output::print_error);
     let (mark, ending) = match result.status {
         Status::Ok => (paint(GOOD, "✓"), "Answered".to_owned()),

@@ -37,6 +37,13 @@ pub enum Exit {
     Interrupted = 130,
 }
 
+impl Exit {
+    fn from_code(code: Option<i32>) -> Option<Self> {
+        let all = [Self::Success, Self::Failure, Self::Usage, Self::Budget, Self::Interrupted];
+        all.into_iter().find(|exit| Some(*exit as i32) == code)
+    }
+}
+
 impl From<Exit> for std::process::ExitCode {
     fn from(exit: Exit) -> Self {
         Self::from(exit as u8)
@@ -93,7 +100,7 @@ pub fn main() -> Exit {
 }
 
 async fn dispatch(Cli { config, command, run }: Cli) -> Result<Exit> {
-    let invocation = &Invocation { env: Env::of_process()?, config };
+    let invocation = &Invocation { env: container::environment().await?, config };
     match command.unwrap_or(Command::Run(run)) {
         Command::Run(args) => run::run(*args, invocation).await,
         Command::Resume(args) => resume::run(args, invocation).await,

@@ -6,8 +6,8 @@ use std::io::{IsTerminal, Write};
 use anstyle::{AnsiColor, Style};
 use termimad::crossterm::style::{Attribute, Color};
 
-use crate::conversation::Usage;
 use crate::error::Error;
+pub use crate::util::{seconds, spending};
 
 pub const BOLD: Style = Style::new().bold();
 pub const DIM: Style = Style::new().dimmed();
@@ -78,25 +78,6 @@ pub fn print_hint(hint: &str) {
 
 pub fn warning(text: &str) -> String {
     format!("{} {}", paint(WARNING.bold(), "warning:"), printable(text))
-}
-
-/// `12.4k tokens, $0.031`.
-pub fn spending(usage: &Usage) -> String {
-    let tokens = match usage.tokens() {
-        tokens @ ..1_000 => tokens.to_string(),
-        tokens @ ..1_000_000 => format!("{:.1}k", tokens as f64 / 1e3),
-        tokens => format!("{:.2}M", tokens as f64 / 1e6),
-    };
-    format!("{tokens} tokens{}", usage.cost_usd.map(|usd| format!(", ${usd:.3}")).unwrap_or_default())
-}
-
-/// `0.4 s`, `3 min 12 s`.
-pub fn seconds(seconds: f64) -> String {
-    match seconds.round() as u64 {
-        ..60 => format!("{seconds:.1} s"),
-        whole @ ..3_600 => format!("{} min {} s", whole / 60, whole % 60),
-        whole => format!("{} h {} min", whole / 3_600, whole / 60 % 60),
-    }
 }
 
 /// One word of a command that the user may paste into a shell.

@@ -3,10 +3,11 @@
 use super::display::Format;
 use super::run::{Watched, watch};
 use super::{Exit, Invocation, batch};
-use crate::config::Overrides;
-use crate::error::Result;
+use crate::config::{Location, Overrides};
+use crate::error::{Error, Result};
 use crate::record::RunFolder;
 use crate::record::find::find_run;
+use crate::record::store::fetch;
 use crate::run::{Chat, Query};
 
 #[derive(clap::Args)]
@@ -19,17 +20,21 @@ pub struct Args {
 }
 
 pub async fn run(Args { target, format }: Args, invocation: &Invocation) -> Result<Exit> {
-    let path = invocation.env.path(&target);
-    if batch::is_batch(&path) {
-        return batch::resume(&path, format, invocation).await;
-    }
-    let folder = match path.is_dir() {
-        true => RunFolder::at(path),
-        false => find_run(&target, &invocation.settings(Overrides::default())?).await?,
+    let env = &invocation.env;
+    let path = match target.parse().map_err(Error::usage)? {
+        Location::Folder(path) if env.path(&path).is_dir() => env.path(path),
+        Location::Folder(_) => find_run(&target, &invocation.settings(Overrides::default())?).await?.path().into(),
+        stored => fetch(&stored, env).await?,
     };
+    // A run of a batch is resumed with its batch, which has the snapshot and the summary.
+    if let Some(batch) = path.ancestors().take(2).find(|folder| batch::is_batch(folder)) {
+        return batch::resume(batch, format, invocation).await;
+    }
+    let folder = RunFolder::at(path);
     let metadata = folder.metadata()?;
-    let settings = metadata.settings.recall(invocation.config_source(), invocation.env.clone())?;
-    let query = Query { folder: Some(folder.path().into()), ..Query::default() };
+    let settings = metadata.settings.recall(invocation.config_source(), env.clone())?;
+    let verifier = metadata.verifier.clone().filter(|_| metadata.settings.is_own(env));
+    let query = Query { folder: Some(folder.path().into()), verifier, ..Query::default() };
     let watched = Watched { query, identity: metadata.identity(), format, trajectory_path: None };
     watch(watched, settings, async |_, _| Ok(Chat::default())).await
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
+use super::container::{Handover, Input};
 use super::display::{Display, Format};
 use super::output::{self, DIM, paint, shell_word};
 use super::{Exit, Invocation, batch, chat, container, remote, signals, upkeep};
@@ -59,11 +60,13 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
     }
     let identity = Identity::new(args.chat_id.clone(), args.query_id.clone());
     let planned = invocation.settings(args.overrides.clone()).and_then(|settings| Ok((args.job(&settings)?, settings)));
-    let (job, settings) = planned.map_err(|error| Display::refuse(args.format, &identity, error))?;
+    let refuse = |error| Display::refuse(args.format, &identity, error);
+    let (job, mut settings) = planned.map_err(refuse)?;
     if args.remote.server.is_some() {
         return remote::run(job, args, settings).await;
     }
-    if let Some(exit) = container::hand_over(&job, &args, &settings).await? {
+    let handover = args.handover(&job, &settings);
+    if let Some(exit) = container::hand_over(&mut settings, handover).await.map_err(refuse)? {
         return Ok(exit);
     }
     match job {
@@ -74,6 +77,16 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
 }
 
 impl Args {
+    fn handover(&self, job: &Job, settings: &Settings) -> Handover {
+        let input = match job {
+            Job::Query(prompt) if self.prompt == ["-"] => Input::Text(prompt.clone()),
+            Job::Query(_) | Job::Batch => Input::Nothing,
+            Job::Chat => Input::Inherited,
+        };
+        let writes = self.trajectory_path.iter().filter_map(|path| settings.env.path(path).parent().map(PathBuf::from));
+        Handover { input, writes: writes.collect(), has_tools: false }
+    }
+
     fn job(&self, settings: &Settings) -> Result<Job> {
         let config = &settings.config;
         match self.prompt.as_slice() {
@@ -180,10 +193,8 @@ pub fn suggest_next(finished: &Finished, settings: &Settings) {
         true => format!("--chat-id {}", shell_word(&result.chat_id)),
         false => format!("--previous-context {}", shell_word(&kept)),
     };
-    let usual = settings.path.as_ref().is_none_or(|path| Settings::usual_path(env).as_ref() == Some(path));
-    let config =
-        settings.path.as_ref().filter(|_| !usual).map(|path| format!("--config {} ", shell_word(&env.show(path))));
-    suggest("Continue:", format!("{}{context} \"…\"", config.unwrap_or_default()));
+    let flags: String = settings.flags.iter().map(|word| format!("{} ", shell_word(word))).collect();
+    suggest("Continue:", format!("{flags}{context} \"…\""));
 }
 
 pub fn copy_trajectory(finished: &Finished, path: &Path) -> Result<()> {

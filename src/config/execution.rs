@@ -100,7 +100,7 @@ impl Default for Limits {
     }
 }
 
-#[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Kubernetes {
     pub context: Option<String>,
@@ -108,6 +108,23 @@ pub struct Kubernetes {
     pub requests: Requests,
     /// Merged into the pod spec, where the container is named `sandbox`.
     pub pod: Map<String, Value>,
+    /// How long a pod may take to start, with scheduling and pulling its image.
+    pub start_timeout: Duration,
+    /// How long a pod waits for a Faraday that has fallen silent, before it goes away.
+    pub grace: Duration,
+}
+
+impl Default for Kubernetes {
+    fn default() -> Self {
+        Self {
+            context: None,
+            namespace: None,
+            requests: Requests::default(),
+            pod: Map::new(),
+            start_timeout: Duration::from_secs(600),
+            grace: Duration::from_secs(60),
+        }
+    }
 }
 
 /// Kubernetes quantities.

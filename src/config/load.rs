@@ -26,11 +26,17 @@ pub struct Settings {
     pub path: Option<PathBuf>,
     /// Remarks on the config, for the user.
     pub notices: Vec<String>,
+    /// The flags that give a follow-up the same model, backend and workspace.
+    pub flags: Vec<String>,
 }
 
 impl Settings {
     /// With no `source`, the usual places are searched; no config is needed.
     pub fn load(source: Option<ConfigSource>, overrides: Overrides, env: Env) -> Result<Self> {
+        let mut flags = overrides.lasting_flags();
+        if let Some(ConfigSource::File(path)) = &source {
+            flags.splice(..0, ["--config".into(), path.display().to_string()]);
+        }
         let (text, path) = match source.or_else(|| Self::usual_path(&env).map(ConfigSource::File)) {
             Some(ConfigSource::File(path)) => {
                 let path = env.path(path);
@@ -48,17 +54,17 @@ impl Settings {
         })?;
         let mut config = parsed.unwrap_or_default();
         overrides.apply(&mut config);
-        Ok(Self { path, notices, ..Self::new(config, env)? })
+        Ok(Self { path, notices, flags, ..Self::new(config, env)? })
     }
 
     pub fn new(mut config: Config, env: Env) -> Result<Self> {
         check(&config)?;
         resolve_paths(&mut config, &env);
-        Ok(Self { config, env, path: None, notices: Vec::new() })
+        Ok(Self { config, env, path: None, notices: Vec::new(), flags: Vec::new() })
     }
 
     /// The config that is read when none is named.
-    pub fn usual_path(env: &Env) -> Option<PathBuf> {
+    fn usual_path(env: &Env) -> Option<PathBuf> {
         let mut usual =
             ["faraday.yaml", "faraday.yml", "~/.faraday/config.yaml"].into_iter().map(|path| env.path(path));
         env.get("FARADAY_CONFIG").map(|path| env.path(path)).or_else(|| usual.find(|path| path.is_file()))

@@ -25,7 +25,7 @@ pub use llm::{Llm, Price, Provider};
 pub use load::{ConfigSource, Settings};
 pub use overrides::Overrides;
 pub use parse::parse_yaml;
-pub use recorded::RecordedSettings;
+pub use recorded::{RecordedSettings, seal};
 pub use secrets::Secrets;
 use values::choice;
 pub use values::{Duration, Location, Memory, Text, TextOr};

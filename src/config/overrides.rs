@@ -71,6 +71,20 @@ impl Overrides {
         !self.batch_query.is_empty() || self.batch_file.is_some()
     }
 
+    pub(super) fn lasting_flags(&self) -> Vec<String> {
+        let backend = self.execution_backend.or(self.cluster.then_some(Backend::Kubernetes));
+        let valued = [
+            ("--model", self.model.clone()),
+            ("--execution-backend", backend.map(|backend| backend.to_string())),
+            ("--context", self.context.clone()),
+            ("--namespace", self.namespace.clone()),
+            ("--workspace-source-root", self.workspace_source_root.as_ref().map(|root| root.display().to_string())),
+            ("--workspace-mount-path", self.workspace_mount_path.clone()),
+        ];
+        let modules = self.tool_modules.iter().map(|module| ("--tool-module", Some(module.clone())));
+        valued.into_iter().chain(modules).filter_map(|(flag, value)| Some([flag.into(), value?])).flatten().collect()
+    }
+
     pub(super) fn apply(self, config: &mut Config) {
         if self.names_a_batch() {
             config.batch.enabled = Some(true);

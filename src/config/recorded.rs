@@ -55,8 +55,13 @@ impl RecordedSettings {
 
     fn expected_seal(&self, env: &Env) -> Option<String> {
         let sealed = serde_json::to_vec(&json!([self.cwd.to_str(), self.config])).ok()?;
-        Some(blake3::keyed_hash(&sealing_key(env)?, &sealed).to_string())
+        seal(&sealed, env)
     }
+}
+
+/// A mark on `content` that only this user's Faraday can make.
+pub fn seal(content: &[u8], env: &Env) -> Option<String> {
+    Some(blake3::keyed_hash(&sealing_key(env)?, content).to_string())
 }
 
 /// Made on first use. With no home to keep it in, nothing is sealed.

@@ -2,23 +2,25 @@
 
 use std::fs::{File, TryLockError};
 use std::io::ErrorKind::{AlreadyExists, NotFound};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
 use super::lines::{parse_lines, whole_lines};
 use super::{Identity, Metadata, RunResult, Transcript};
+use crate::config::{Env, seal};
 use crate::error::{Context, Error, Result};
 use crate::event::Event;
 use crate::util::{compact_now, write_json};
+use crate::workspace::{OUTPUTS, Tree};
 
 /// The version of the files in `run_artifacts`. Every earlier version must stay readable.
 pub const FORMAT: u32 = 1;
 
 const ARTIFACTS: &str = "run_artifacts";
-const OUTPUTS: &str = "agent_outputs";
-const METADATA: &str = "metadata.json";
-const RESULT: &str = "result.json";
+pub(super) const METADATA: &str = "metadata.json";
+pub(super) const RESULT: &str = "result.json";
 const TRAJECTORY: &str = "trajectory.json";
 pub(super) const EVENTS: &str = "events.jsonl";
 pub(super) const JOURNAL: &str = "journal.jsonl";
@@ -90,7 +92,7 @@ impl RunFolder {
         }
 
         let path = self.artifact(METADATA);
-        let bytes = std::fs::read(&path).map_err(|error| {
+        let bytes = self.read_artifact(METADATA).map_err(|error| {
             Error::usage(format!("{} is not a run folder: {ARTIFACTS}/{METADATA}: {error}", self.0.display()))
                 .hint("`faraday runs` lists the runs")
         })?;
@@ -105,7 +107,7 @@ impl RunFolder {
 
     /// `None` while the run is unfinished. A file that a crash left half written counts as none.
     pub fn result(&self) -> Option<RunResult> {
-        serde_json::from_slice(&std::fs::read(self.artifact(RESULT)).ok()?).ok()
+        serde_json::from_slice(&self.read_artifact(RESULT).ok()?).ok()
     }
 
     pub fn transcript(&self) -> Result<Transcript> {
@@ -114,6 +116,22 @@ impl RunFolder {
 
     pub fn events(&self) -> Result<Vec<Event>> {
         self.read_lines(EVENTS, parse_lines)
+    }
+
+    /// The folder may be a stranger's, so links out of it are not followed, and only plain files are read.
+    pub fn read_artifact(&self, name: &str) -> std::io::Result<Vec<u8>> {
+        let tree = Tree::open(&self.0).map_err(|error| std::io::Error::new(NotFound, error.message))?;
+        let mut bytes = Vec::new();
+        tree.read(&Path::new(ARTIFACTS).join(name))?.read_to_end(&mut bytes).map(|_| bytes)
+    }
+
+    /// Whether this user's Faraday made the run and saw it end, and nobody has edited its settings or code since.
+    pub fn is_own(&self, env: &Env) -> bool {
+        self.result().and_then(|result| result.seal).is_some_and(|sealed| Some(sealed) == self.seal(env))
+    }
+
+    pub fn seal(&self, env: &Env) -> Option<String> {
+        seal(&[self.read_artifact(METADATA).ok()?, self.read_artifact(JOURNAL).ok()?].join(&0), env)
     }
 
     pub fn write_metadata(&self, metadata: &Metadata) -> Result<()> {
@@ -135,7 +153,7 @@ impl RunFolder {
 
     fn read_lines<T>(&self, name: &str, parse: impl Fn(&[u8]) -> serde_json::Result<T>) -> Result<T> {
         let path = self.artifact(name);
-        let lines = match File::open(&path).and_then(whole_lines) {
+        let lines = match self.read_artifact(name).map(whole_lines) {
             Err(error) if error.kind() == NotFound => Vec::new(),
             read => read.with_context(|| format!("cannot read {}", path.display()))?,
         };

@@ -2,8 +2,9 @@
 
 use std::path::Path;
 
-use super::{Metadata, RunResult, Transcript};
+use super::{Metadata, RunFolder, Transcript};
 use crate::config::Location;
+use crate::conversation::Message;
 use crate::error::Result;
 
 /// Opens its database on first use.
@@ -16,11 +17,17 @@ impl History {
     }
 
     /// Called when a run starts or resumes, so that a chat can go on from its journal if the run is killed.
-    pub async fn begin(&self, _metadata: &Metadata, _location: &Location) -> Result<()> {
+    pub async fn begin(
+        &self,
+        _metadata: &Metadata,
+        _location: &Location,
+        _folder: &RunFolder,
+        _earlier: &[Message],
+    ) -> Result<()> {
         Ok(())
     }
 
-    pub async fn finish(&self, _location: &Location, _transcript: &Transcript, _result: &RunResult) -> Result<()> {
+    pub async fn finish(&self, _metadata: &Metadata, _transcript: &Transcript) -> Result<()> {
         Ok(())
     }
 }

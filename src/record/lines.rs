@@ -1,9 +1,11 @@
 //! Append-only files of JSON lines, whose last line a crash may have torn.
 
 use std::fs::File;
-use std::io::{Read, Write};
+use std::io::Write;
+use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
+use rustix::fs::OFlags;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -18,17 +20,18 @@ pub struct LineWriter {
 impl LineWriter {
     /// Goes on after the file's last whole line.
     pub fn open(path: &Path) -> Result<Self> {
-        Self::open_at(path, |file| Ok(whole_lines(file)?.len() as u64))
+        Self::open_at(path, || Ok(whole_lines(std::fs::read(path)?).len() as u64))
     }
 
     pub fn create(path: &Path) -> Result<Self> {
-        Self::open_at(path, |_| Ok(0))
+        Self::open_at(path, || Ok(0))
     }
 
-    fn open_at(path: &Path, end: impl FnOnce(&File) -> std::io::Result<u64>) -> Result<Self> {
+    fn open_at(path: &Path, end: impl FnOnce() -> std::io::Result<u64>) -> Result<Self> {
         let open = || -> std::io::Result<_> {
-            let file = File::options().read(true).append(true).create(true).open(path)?;
-            let length = end(&file)?;
+            let file =
+                File::options().append(true).create(true).custom_flags(OFlags::NOFOLLOW.bits() as i32).open(path)?;
+            let length = end()?;
             file.set_len(length)?;
             Ok(Self { file, path: path.into(), length })
         };
@@ -49,11 +52,9 @@ impl LineWriter {
     }
 }
 
-pub fn whole_lines(mut source: impl Read) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    source.read_to_end(&mut bytes)?;
+pub fn whole_lines(mut bytes: Vec<u8>) -> Vec<u8> {
     bytes.truncate(bytes.iter().rposition(|byte| *byte == b'\n').map_or(0, |end| end + 1));
-    Ok(bytes)
+    bytes
 }
 
 pub fn parse_lines<T: DeserializeOwned>(lines: &[u8]) -> serde_json::Result<Vec<T>> {

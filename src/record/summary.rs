@@ -116,6 +116,8 @@ pub struct RunResult {
     /// Each host that was contacted or refused.
     pub network: Vec<Contact>,
     pub verdict: Option<Verdict>,
+    /// Over the metadata and the journal: see [`super::RunFolder::is_own`].
+    pub seal: Option<String>,
 }
 
 impl RunResult {

@@ -52,7 +52,7 @@ impl Session {
             result.trajectory_path = Some(self.engine.location_of(&folder.trajectory()).to_string());
         }
         if let Some(history) = &self.engine.history {
-            self.warn_of(history.finish(&self.engine.location_of(folder.path()), &transcript, &result).await);
+            self.warn_of(history.finish(&metadata, &transcript).await);
         }
         let announce = match result.solution.clone().filter(|_| result.status.is_final()) {
             Some(solution) => events.hold(EventKind::Solution, solution),
@@ -60,6 +60,7 @@ impl Session {
         };
         result.event_count = events.stored();
         folder.write_metadata(&metadata)?;
+        result.seal = folder.seal(&self.engine.settings.env);
         folder.write_result(&result)?;
 
         self.chat.earlier.messages = transcript.entries.into_iter().map(|entry| entry.message).collect();

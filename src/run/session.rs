@@ -96,14 +96,15 @@ impl Session {
                 let lock = lock_folder(folder.path()).await?;
                 match folder.result().filter(|result| result.status.is_final()) {
                     Some(result) => return Ok(self.publish(folder, result).await),
-                    None => self.resume(folder, lock, events).await?,
+                    None => self.resume(folder, lock, query.verifier, events).await?,
                 }
             }
         };
-        let (metadata, location) = (run.metadata.clone(), self.engine.location_of(run.folder.path()));
+        let (metadata, folder) = (run.metadata.clone(), run.folder.clone());
         let (ending, ()) = tokio::join!(cancel.run_until_cancelled(self.work(&mut run, events)), async {
             if let Some(history) = &self.engine.history {
-                self.warn_of(history.begin(&metadata, &location).await);
+                let location = self.engine.location_of(folder.path());
+                self.warn_of(history.begin(&metadata, &location, &folder, &self.chat.earlier.messages).await);
             }
         });
         let (folder, result, announce) = self.finish(run, ending, events).await?;
@@ -123,15 +124,22 @@ impl Session {
         if *is_resumed {
             self.take_up(journal).await?;
         }
-        let context =
-            CallContext { call_id: "", sandbox, snapshot, gateway, earlier: &self.chat.earlier.messages, reporter };
+        let context = CallContext {
+            call_id: "",
+            chat_id: &events.identity().chat_id,
+            mode: &metadata.mode.clone(),
+            sandbox,
+            snapshot,
+            gateway,
+            earlier: &self.chat.earlier.messages,
+            reporter,
+        };
         let equipment = Equipment {
             config: &engine.settings.config,
             model: &*engine.model,
             tools: &engine.tools,
             context,
             secrets: &engine.secrets,
-            cache_key: &events.identity().chat_id,
         };
         let start_up = async {
             metadata.workspace_digest = Some(snapshot.ready().await?.digest().to_string());

@@ -14,12 +14,14 @@ use crate::config::Location;
 use crate::conversation::{Message, ToolResult, unanswered_calls};
 use crate::error::{Error, Result};
 use crate::record::store::fetch;
-use crate::record::{EventLog, FORMAT, Identity, Journal, Metadata, RunFolder, lock_folder};
+use crate::record::{EventLog, FORMAT, Identity, Journal, Metadata, RunFolder, Verifier, lock_folder};
 use crate::sandbox::{Sandbox, SandboxSpec};
 use crate::util::{blocking, name_some};
 use crate::workspace::{Mirror, Snapshot, Workspace};
 
-const FRESH_SANDBOX: &str = "This is a new sandbox: Python variables, imports and running processes are gone.";
+/// Replay starts a new sandbox at a note that says this.
+pub(super) const FRESH_SANDBOX: &str =
+    "This is a new sandbox: Python variables, imports and running processes are gone.";
 
 /// A run that is under way.
 pub(super) struct Run {
@@ -69,9 +71,18 @@ impl Session {
         Ok(Run { folder, metadata, journal, snapshot, is_resumed: false, clock, lock })
     }
 
-    pub(super) async fn resume(&mut self, folder: RunFolder, lock: File, events: &Arc<EventLog>) -> Result<Run> {
+    pub(super) async fn resume(
+        &mut self,
+        folder: RunFolder,
+        lock: File,
+        verifier: Option<Verifier>,
+        events: &Arc<EventLog>,
+    ) -> Result<Run> {
         let clock = Instant::now();
-        let metadata = Metadata { finished_at: None, ..folder.metadata()? };
+        let mut metadata = Metadata { finished_at: None, verifier, ..folder.metadata()? };
+        if !metadata.settings.is_own(&self.engine.settings.env) {
+            metadata.workspace.added_files.clear();
+        }
         let snapshot = match &self.chat.snapshot {
             Some(shared) => shared.clone(),
             None => Snapshot::reopen(&self.engine.settings, &metadata.workspace, folder.path()).await?,
@@ -125,8 +136,7 @@ impl Session {
         }
         // Files added in earlier turns stay. A stranger's run cannot name files of this machine.
         let settings = &self.engine.settings;
-        let previous = previous.and_then(|folder| folder.metadata().ok());
-        let previous = previous.filter(|metadata| metadata.settings.is_own(&settings.env));
+        let previous = previous.filter(|folder| folder.is_own(&settings.env)).and_then(|folder| folder.metadata().ok());
         let is_replaced = |old: &PathBuf| files.iter().any(|new| new.file_name() == old.file_name());
         let kept = previous.into_iter().flat_map(|metadata| metadata.workspace.added_files);
         let files: Vec<_> = kept.filter(|old| old.exists() && !is_replaced(old)).chain(files.iter().cloned()).collect();

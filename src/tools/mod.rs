@@ -40,6 +40,8 @@ pub trait Tool: Send + Sync {
 #[derive(Clone, Copy)]
 pub struct CallContext<'a> {
     pub call_id: &'a str,
+    pub chat_id: &'a str,
+    pub mode: &'a str,
     /// `None` with `execution.backend: disabled`.
     pub sandbox: Option<&'a Sandbox>,
     pub snapshot: &'a Arc<Snapshot>,

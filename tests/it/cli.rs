@@ -1,0 +1,219 @@
+//! The command line as a user meets it.
+
+use std::io::Write;
+use std::process::Stdio;
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use crate::support::model::{FakeModel, KEY, Turn};
+use crate::support::{Project, Running, assert_contains, read, read_json, wait_until};
+
+fn asked(project: &Project) -> String {
+    read_json(project.last_run().join("run_artifacts/metadata.json"))["query"].as_str().unwrap().into()
+}
+
+fn answering() -> Project {
+    Project::new().script(json!([{"say": "yes"}]))
+}
+
+fn with_stdin(project: &Project, arguments: &[&str]) -> Running {
+    let mut command = project.command(arguments);
+    command.stdin(Stdio::piped());
+    Running::start(command)
+}
+
+#[test]
+fn progress_is_plain_on_stderr_and_stdout_is_the_answer() {
+    let project = Project::new().script(json!([
+        {"thought": "Count first.", "bash": "seq 30 | tee agent_outputs/n.txt; printf '\\033]0;title\\a\\033[31mred'"},
+        {"say": "# Thirty\n\u{1b}[2J**30**"},
+    ]));
+    let run = project.run(&["--chat-id", "my chat", "--query-id", "q", "How many?"]).exits(0);
+    assert_eq!(run.stdout, "# Thirty\n**30**\n");
+    insta::with_settings!({filters => [(r"\d{14}", "[time]"), (r"\d+\.\d s", "[seconds]"), (r"warning: The host.*\n", "")]}, {
+        insta::assert_snapshot!(run.stderr, @r#"
+          Count first.
+
+        ▶ execute_bash_code
+          seq 30 | tee agent_outputs/n.txt; printf '\033]0;title\a\033[31mred'
+        ◀ output
+          1
+          2
+          3
+          4
+          5
+          6
+          7
+          8
+          … 15 more lines …
+          24
+          25
+          26
+          27
+          28
+          29
+          30
+          red
+          saved agent_outputs/n.txt
+
+        ✓ Answered · n.txt · 2 steps, 0 tokens · [seconds] · run_outputs/run_[time]_my-chat_q
+          Continue: faraday --chat-id 'my chat' "…"
+        "#);
+    });
+}
+
+#[test]
+fn the_prompt_comes_from_arguments_stdin_or_the_config() {
+    let project = answering().config(json!({"query": "from the config"}));
+    project.run(&["--json", "run", "several", "bare", "words"]).exits(0);
+    assert_eq!(asked(&project), "several bare words");
+    project.run(&[]).exits(0);
+    assert_eq!(asked(&project), "from the config");
+
+    let mut piped = with_stdin(&project, &["-"]);
+    piped.child.stdin.take().unwrap().write_all("from stdin, ü".as_bytes()).unwrap();
+    piped.finish().exits(0);
+    assert_eq!(asked(&project), "from stdin, ü");
+}
+
+#[test]
+fn a_pipe_that_never_closes_is_not_waited_for() {
+    let project = Project::new().script(json!([{"bash": "cat"}, {"say": "yes"}]));
+    assert_eq!(with_stdin(&project, &["hello"]).finish().exits(0).stdout, "yes\n");
+}
+
+#[test]
+fn wrong_usage_is_refused_with_its_remedy_and_leaves_nothing() {
+    let project = answering();
+    let cases: [(&[&str], &str); 8] = [
+        (&["docter"], "did you mean `faraday doctor`?"),
+        (&["shwo", "last"], "did you mean `faraday show`?"),
+        (&[], "there is no prompt"),
+        (&["  "], "the prompt is empty"),
+        (&["--config", "absent.yaml", "Go"], "absent.yaml"),
+        (&["--file", "absent.csv", "Go"], "absent.csv"),
+        (&["--model", "openai:gpt-5", "Go"], "OPENAI_API_KEY"),
+        (&["--sandbox-backend", "dokcer", "Go"], "did you mean `docker`?"),
+    ];
+    for (arguments, expected) in cases {
+        assert_contains(&project.run(arguments).exits(2).stderr, expected);
+    }
+    assert!(project.runs().is_empty());
+    project.run(&["run", "docter"]).exits(0);
+}
+
+#[test]
+fn with_json_even_a_refusal_is_an_event() {
+    let run = Project::new().run(&["--json", "Go"]).exits(2);
+    assert_contains(&run.contents("error")[0], "OPENAI_API_KEY");
+    let run = Project::new().config(json!({"lmm": {}})).run(&["--json", "Go"]).exits(2);
+    assert_contains(&run.contents("error")[0], "did you mean `llm`?");
+}
+
+#[test]
+fn a_stopped_engine_is_an_error_before_the_model_is_paid() {
+    let model = FakeModel::playing([]);
+    let project = Project::new().model(&model).config(json!({"execution": {"backend": "docker"}}));
+    let socket = format!("unix://{}", project.outside("no.sock").display());
+    let project = project.env("DOCKER_HOST", &socket);
+    assert_contains(&project.run(&["Go"]).exits(1).stderr, "start Docker");
+    assert_contains(&project.run(&["doctor"]).exits(1).stdout, "start Docker");
+    assert!(model.requests().is_empty());
+}
+
+#[test]
+fn the_key_may_be_in_dot_env() {
+    let model = FakeModel::playing([Turn::say("yes")]);
+    let project = Project::new().config(json!({"llm": model.llm("openai")}));
+    project.write(".env", format!("\u{feff}# keys\r\nexport FAKE_MODEL_KEY=\"{KEY}\"\r\n"));
+    project.run(&["Go"]).exits(0);
+    assert_eq!(model.last_request().header("authorization"), Some(format!("Bearer {KEY}").as_str()));
+}
+
+#[test]
+fn init_writes_a_config_once_and_doctor_names_what_it_lacks() {
+    let project = Project::new();
+    assert_contains(&project.run(&["init"]).exits(2).stderr, "already exists");
+    assert_contains(&read(project.path("faraday.yaml")), "backend: host");
+    project.run(&["init", "--config", "new.yaml"]).exits(0);
+    assert_contains(&project.run(&["--config", "new.yaml", "doctor"]).exits(1).stdout, "OPENAI_API_KEY");
+    assert_contains(&project.env("OPENAI_API_KEY", KEY).run(&["--check-tools"]).exits(0).stdout, "openai:gpt-5");
+}
+
+#[test]
+fn completions_know_the_flags() {
+    assert_contains(&Project::new().run(&["completions", "bash"]).exits(0).stdout, "--previous-context");
+}
+
+/// `runtime.backend: docker`.
+mod needs_docker_runtime {
+    use std::os::unix::fs::MetadataExt;
+    use std::process::Command;
+
+    use super::*;
+
+    fn contained(model: &FakeModel) -> Project {
+        Project::new()
+            .model(model)
+            .config(json!({"runtime": {"backend": "docker"}, "execution": {"backend": "docker"}}))
+    }
+
+    /// The configuration of every container that has to do with this project.
+    fn containers(project: &Project) -> Vec<String> {
+        let docker = |arguments: &[&str]| {
+            String::from_utf8(Command::new("docker").args(arguments).output().unwrap().stdout).unwrap()
+        };
+        let ids = docker(&["ps", "--all", "--quiet", "--filter", "label=app.kubernetes.io/managed-by=faraday"]);
+        ids.lines()
+            .map(|id| docker(&["inspect", id]))
+            .filter(|facts| facts.contains(project.dir().to_str().unwrap()))
+            .collect()
+    }
+
+    #[test]
+    fn paths_ownership_stdin_and_a_model_on_localhost_are_as_on_the_host() {
+        let model = FakeModel::playing([
+            Turn::bash("cat data.txt extra.txt | tee agent_outputs/out.txt"),
+            Turn::say("yes").held(),
+        ]);
+        let project = contained(&model);
+        project.write("data.txt", "inside\n");
+        std::fs::write(project.outside("extra.txt"), "outside\n").unwrap();
+        let mut running = with_stdin(&project, &["--json", "--file", "../extra.txt", "-"]);
+        running.child.stdin.take().unwrap().write_all(b"Read them").unwrap();
+        model.wait_for_requests(2);
+        let containers = containers(&project);
+        assert!(containers.iter().any(|facts| facts.contains("faraday-app")));
+        assert!(!containers.concat().contains(KEY));
+        model.release();
+
+        assert_eq!(running.finish().exits(0).contents("solution"), ["yes"]);
+        let output = project.last_run().join("agent_outputs/out.txt");
+        assert_eq!((read(&output).as_str(), asked(&project).as_str()), ("inside\noutside\n", "Read them"));
+        assert_eq!(output.metadata().unwrap().uid(), project.dir().metadata().unwrap().uid());
+        assert!(!project.path(".faraday_runtime").exists());
+    }
+
+    #[test]
+    fn a_signal_stops_both_containers() {
+        for (signal, code) in [(Signal::INT, Some(130)), (Signal::KILL, None)] {
+            let model = FakeModel::playing([Turn::python("1"), Turn::say("never").held()]);
+            let project = contained(&model);
+            let running = project.spawn(&["Go"]);
+            model.wait_for_requests(2);
+            running.signal(signal);
+            assert_eq!(running.finish().code, code);
+            wait_until("the containers are gone", || containers(&project).is_empty());
+        }
+    }
+
+    #[test]
+    fn with_tools_on_the_host_the_loop_stays_there_and_says_so() {
+        let model = FakeModel::playing([Turn::bash("pwd"), Turn::say("yes")]);
+        let project = contained(&model);
+        project.write("mine.py", "EXTRA_TOOLS = [{'name': 'mine'}]\nEXTRA_TOOL_HANDLERS = {'mine': print}\n");
+        assert_contains(&project.run(&["--tool-module", "mine.py", "Go"]).exits(0).stderr, "runs on the host");
+        assert_eq!(model.last_request().results()[0].trim(), "/workspace");
+    }
+}
