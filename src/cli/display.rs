@@ -63,7 +63,7 @@ impl Display {
 
     /// Questions about hosts, if there is someone to answer them.
     pub fn asker(&self) -> Option<Asker> {
-        if self.spinner.is_hidden() || !std::io::stdin().is_terminal() {
+        if self.format.json || !std::io::stdin().is_terminal() || !std::io::stderr().is_terminal() {
             return None;
         }
         let (ask, spinner) = (ask_host::asker(), self.spinner.clone());
