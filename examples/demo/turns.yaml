@@ -36,7 +36,7 @@
     for row in table.itertuples():
         print(f"| {row.name} | {row.logp:.2f} | {row.mw:.2f} | {row.qed:.3f} |")
     print(f"\nBy QED, **{table.loc[table.qed.idxmax(), 'name']}** is the most drug-like of the three.")
-- say: |
+- say: >
     {{ output }}
 
     The structures were not looked up: each SMILES was checked against its molecular formula. logP is RDKit's Crippen
