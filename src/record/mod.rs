@@ -8,6 +8,7 @@ pub mod history;
 pub mod import;
 mod journal;
 mod lines;
+pub mod listing;
 pub mod store;
 mod summary;
 
