@@ -2,8 +2,10 @@
 
 use std::io::Read;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::LazyLock;
 
 use pdf_extract::{Document, PlainTextOutput, output_doc_page};
+use regex::{Captures, Regex};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::{PAGE_BREAK, TIME_LIMIT, is_pdf};
@@ -12,6 +14,8 @@ use crate::error::{Context, Error, Result};
 const MOST_MEMORY: u64 = 2 * bytesize::GIB;
 /// Wide enough that a paragraph or a table's row stays on one line.
 const PAGE_WIDTH: usize = 2000;
+
+static SUPERSCRIPT: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"(?i)</?sup(\s[^<>]*)?>").expect("a valid pattern"));
 
 pub fn extract_stdio() -> Result<()> {
     // The limit on time also ends a child whose parent was killed. Not every system allows each limit.
@@ -47,8 +51,11 @@ fn pdf_text(bytes: &[u8]) -> Result<String> {
 }
 
 fn html_text(bytes: &[u8]) -> Result<String> {
+    // The renderer's own marks for an exponent do not count towards a column's width, and would split the number.
+    let html = String::from_utf8_lossy(bytes);
+    let html = SUPERSCRIPT.replace_all(&html, |tag: &Captures| if tag[0].starts_with("</") { "}" } else { "^{" });
     let renderer = html2text::config::plain().allow_width_overflow().no_link_wrapping();
-    let text = tidy(&renderer.string_from_read(bytes, PAGE_WIDTH).context("the page cannot be laid out")?);
+    let text = tidy(&renderer.string_from_read(html.as_bytes(), PAGE_WIDTH).context("the page cannot be laid out")?);
     if text.is_empty() { Err(Error::failed("the page has no text; it may need JavaScript")) } else { Ok(text) }
 }
 

@@ -92,7 +92,7 @@ print(shown.decode(errors="replace"))
     #[test]
     fn a_user_at_a_terminal_is_asked_once() {
         let fetch = "for n in 1 2 3; do curl -s http://data.test/ & done; wait";
-        let project = docker().script(json!([{"bash": fetch}, {"say": "Finished"}]));
+        let project = docker().env("TERM", "xterm").script(json!([{"bash": fetch}, {"say": "Finished"}]));
         let faraday = project.command(&[]);
         let mut command = Command::new("python3");
         command.args(["-c", TERMINAL]).arg(faraday.get_program()).args(["run", "a question"]);

@@ -4,8 +4,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use serde_json::json;
 
-use super::{call, calling, results};
-use crate::support::{Project, assert_contains, read};
+use super::{call, results};
+use crate::support::model::{FakeModel, KEY, Turn};
+use crate::support::{Project, assert_contains};
 
 const PNG: &str = "iVBORw0KGgoAAAANSUhEUgAAAAMAAAACCAAAAAC4HznGAAAAC0lEQVR4nGNggAAAAAgAAbdYc5UAAAAASUVORK5CYII=";
 const JPEG: &str = "/9j/4AAQSkZJRgABAQAAAQABAAD/2wBDAAgGBgcGBQgHBwcJCQgKDBQNDAsLDBkSEw8UHRofHh0aHBwgJC4nICIsIxwcKDcp\
@@ -16,14 +17,19 @@ const WEBP: &str = "UklGRiQAAABXRUJQVlA4IBgAAAAwAQCdASoDAAIAAUAmJaQAA3AA/v02aAA=
 const LOSSLESS_WEBP: &str = "UklGRhoAAABXRUJQVlA4TA4AAAAvAkAAAAcQEf0PRET/Aw==";
 
 #[test]
-fn the_model_is_shown_what_its_code_has_drawn() {
-    let draw = format!("import base64; open('plot.jpg', 'wb').write(base64.b64decode('{PNG}'))");
-    let mut script = calling("view_image", json!([{"path": "plot.jpg"}]));
-    script.as_array_mut().unwrap().insert(0, json!({"python": draw}));
-    let project = Project::new().script(script);
-    assert_eq!(results(&project, &["a question"])[1], "plot.jpg is 3 by 2 pixels.");
-    let journal = read(project.last_run().join("run_artifacts/journal.jsonl"));
-    assert_contains(&journal, &format!(r#""images":[{{"media_type":"image/png","base64":"{PNG}"}}]"#));
+fn every_provider_is_shown_what_the_code_has_drawn() {
+    for provider in ["openai", "anthropic", "openai-compatible"] {
+        let model = FakeModel::playing([
+            Turn::python(&format!("import base64; open('plot.jpg', 'wb').write(base64.b64decode('{PNG}'))")),
+            Turn::call("view_image", json!({"path": "plot.jpg"})),
+            Turn::say("done"),
+        ]);
+        let project = Project::new().config(json!({"llm": model.llm(provider)})).env("FAKE_MODEL_KEY", KEY);
+        assert_eq!(results(&project, &["a question"])[1], "plot.jpg is 3 by 2 pixels.");
+        let sent = model.last_request().body.to_string();
+        assert_contains(&sent, "image/png");
+        assert_eq!(sent.matches(PNG).count(), 2, "once in the code, and once as the picture");
+    }
 }
 
 #[test]

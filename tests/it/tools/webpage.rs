@@ -18,7 +18,7 @@ fn each(site: &Site, paths: &[&str]) -> Value {
 fn pages_and_pdfs_become_text() {
     let html = b"<html><head><style>p{}</style></head><body><script>hidden()</script><h1>Assay</h1>\
         <p>5 \xb5M, see <a href='/data.csv'>data</a></p>\
-        <table><tr><th>Name<th>IC50<tr><td>Compound A<td>1.5</table></body></html>";
+        <table><tr><th>Name<th>IC50<tr><td>Compound A<td>10<sup>-6</sup></table></body></html>";
     let site = Site::new(move |request| match request.path() {
         "/page" => reply(200, &[("Content-Type", "text/html; charset=ISO-8859-1")], html),
         "/paper" => reply(200, &[("Content-Type", "application/octet-stream")], pdf(&["First page", "Second page"])),
@@ -32,7 +32,7 @@ fn pages_and_pdfs_become_text() {
     5 µM, see [data][1]
 
     Name | IC50
-    Compound A | 1.5
+    Compound A | 10^{-6}
 
     [1]: /data.csv
     ## /paper
