@@ -1,20 +1,198 @@
-//! Sandboxes as pods.
+//! Sandboxes as pods, on any cluster that a kubeconfig reaches and with nothing installed there.
+//!
+//! A pod's first process is the guest, which is reached through an exec'd relay. No code runs before `isolation` has
+//! seen the pod cut off. Every pod has an owner that takes it along: an [`Owner`], or else a `lease` that runs out
+//! when this process stops renewing it.
 
-use std::sync::Arc;
+mod access;
+mod api;
+mod doctor;
+mod exec;
+mod image;
+mod isolation;
+mod lease;
+mod manifest;
+mod pod;
+mod quota;
+mod start;
+mod status;
+mod warm;
+mod watch;
 
-use super::Launcher;
-use crate::config::Settings;
-use crate::error::{Check, Error, Result};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+
+use async_trait::async_trait;
+pub use doctor::doctor;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
+use kube::ResourceExt;
+
+use self::access::Access;
+use self::api::Api;
+use self::manifest::{Blueprint, OWNER, SANDBOXES};
+use self::start::Start;
+use self::status::State;
+use super::{Image, Instance, Launch, Launcher};
+use crate::config::{Execution, Settings};
+use crate::error::Result;
 use crate::event::Reporter;
 
-pub async fn connect(_settings: &Settings, _reporter: &Reporter) -> Result<Arc<dyn Launcher>> {
-    Err(Error::setup("this build has no Kubernetes backend"))
+/// A client for the configured cluster. Its default namespace is the configured one.
+pub async fn client(settings: &Settings) -> Result<kube::Client> {
+    Ok(Access::find(settings).await?.client)
 }
 
-pub async fn clean(_settings: &Settings) -> Result<Vec<String>> {
-    Ok(Vec::new())
+pub async fn connect(settings: &Settings, reporter: &Reporter) -> Result<Arc<dyn Launcher>> {
+    Ok(Pods::connect(settings, reporter).await?)
 }
 
-pub async fn doctor(_settings: &Settings) -> Vec<Check> {
-    Vec::new()
+/// Removes the sandbox pods that have ended, and are waiting for their owner to go.
+pub async fn clean(settings: &Settings) -> Result<Vec<String>> {
+    let api = Api::new(client(settings).await?);
+    let mut removed = Vec::new();
+    for pod in api.list_pods(SANDBOXES).await?.iter().filter(|pod| status::has_ended(pod)) {
+        api.delete_pod(&pod.name_any(), None).await?;
+        removed.push(format!("the pod {}", pod.name_any()));
+    }
+    Ok(removed)
+}
+
+/// What the pods of one launcher share.
+struct Cluster {
+    api: Api,
+    watch: watch::Watch,
+    leases: lease::Leases,
+    /// Held by the first in line for the quota.
+    turn: tokio::sync::Mutex<()>,
+    /// Why pods here cannot cut their own network, once that is known.
+    cut_refusal: OnceLock<String>,
+    spares: warm::Spares,
+    /// The digest of the image, as the first node to run it has told.
+    image_id: OnceLock<String>,
+}
+
+impl Cluster {
+    async fn connect(client: kube::Client) -> Result<Arc<Self>> {
+        let api = Api::new(client);
+        Ok(Arc::new(Self {
+            watch: watch::Watch::start(&api).await?,
+            api,
+            leases: Default::default(),
+            turn: Default::default(),
+            cut_refusal: OnceLock::new(),
+            spares: Default::default(),
+            image_id: OnceLock::new(),
+        }))
+    }
+}
+
+/// The launcher. By itself it never reattaches, so that two runs with one query id cannot meet in a pod.
+pub struct Pods {
+    cluster: Arc<Cluster>,
+    execution: Execution,
+    blueprint: Blueprint,
+    pool: Mutex<Option<warm::Pool>>,
+}
+
+/// An object that owns one sandbox at a time, and outlives this process.
+#[derive(Debug, Clone)]
+pub struct Owner {
+    pub reference: OwnerReference,
+    pub labels: BTreeMap<String, String>,
+}
+
+impl Pods {
+    pub async fn connect(settings: &Settings, reporter: &Reporter) -> Result<Arc<Self>> {
+        let execution = settings.config.execution.clone();
+        // What is quick to refuse comes before an image is built.
+        Blueprint::new(settings, "")?;
+        let Access { client, loader, .. } = Access::find(settings).await?;
+        let cluster = Cluster::connect(client).await?;
+        let blueprint = Blueprint::new(settings, &image::provide(settings, loader.as_ref(), reporter).await?)?;
+        Ok(Arc::new(Self { cluster, execution, blueprint, pool: Mutex::default() }))
+    }
+
+    /// A launcher that goes back to the living pod of `owner`, or else gives it a warm pod or a new one.
+    pub fn owned_by(self: &Arc<Self>, mut owner: Owner) -> Arc<dyn Launcher> {
+        owner.labels.insert(OWNER.into(), owner.reference.uid.clone());
+        Arc::new(OwnedPods { pods: self.clone(), owner })
+    }
+
+    /// Keeps `size` pods ready for [`Self::owned_by`], in place of any that an earlier process left in that `pool`.
+    pub async fn keep_warm(&self, pool: &str, size: usize) -> Result<()> {
+        let pool = warm::Pool::fill(&self.cluster, &self.blueprint, pool, size).await?;
+        *lock(&self.pool) = Some(pool);
+        Ok(())
+    }
+
+    fn blueprint(&self, settings: &Settings) -> Result<Blueprint> {
+        let (wanted, ours) = (&settings.config.execution, &self.execution);
+        if (&wanted.image, &wanted.packages) == (&ours.image, &ours.packages) {
+            Blueprint::new(settings, &self.blueprint.image)
+        } else {
+            Blueprint::new(settings, &super::image::name(wanted))
+        }
+    }
+}
+
+#[async_trait]
+impl Launcher for Pods {
+    fn image(&self) -> Option<Image> {
+        Some(Image { name: self.blueprint.image.clone(), id: self.cluster.image_id.get().cloned().unwrap_or_default() })
+    }
+
+    fn describe(&self) -> String {
+        super::image::describe(&self.execution)
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<Box<dyn Instance>> {
+        let blueprint = self.blueprint(&launch.settings)?;
+        let start = Start::new(&self.cluster, &blueprint, &launch.reporter, &launch.cancelled);
+        Ok(Box::new(start.fresh(None, &BTreeMap::new()).await?))
+    }
+}
+
+struct OwnedPods {
+    pods: Arc<Pods>,
+    owner: Owner,
+}
+
+#[async_trait]
+impl Launcher for OwnedPods {
+    fn image(&self) -> Option<Image> {
+        self.pods.image()
+    }
+
+    fn describe(&self) -> String {
+        self.pods.describe()
+    }
+
+    async fn launch(&self, launch: &Launch) -> Result<Box<dyn Instance>> {
+        let (cluster, Owner { reference, labels }) = (&self.pods.cluster, &self.owner);
+        let blueprint = self.pods.blueprint(&launch.settings)?;
+        let start = || Start::new(cluster, &blueprint, &launch.reporter, &launch.cancelled);
+        for left in cluster.watch.labelled(OWNER, &reference.uid) {
+            if matches!(status::state(&left), State::Dead(_)) {
+                let _ = cluster.api.delete_pod(&left.name_any(), None).await;
+            } else if let Ok(pod) = start().resume(&left).await {
+                return Ok(Box::new(pod));
+            }
+        }
+        if let Some(mut pod) = cluster.spares.take(|spare| *spare == blueprint) {
+            match pod.hand_over(&self.owner, &launch.reporter).await {
+                Ok(()) => return Ok(Box::new(pod)),
+                Err(error) => tracing::warn!(%error, "a warm pod could not be used"),
+            }
+            pod.remove().await;
+        }
+        Ok(Box::new(start().fresh(Some(reference), labels).await?))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn fresh_name() -> String {
+    format!("faraday-{:.12}", uuid::Uuid::new_v4().simple().to_string())
 }

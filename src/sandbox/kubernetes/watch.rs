@@ -1,0 +1,145 @@
+//! One watch on the sandbox pods of the namespace, however many are waited for.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::{Arc, Mutex, OnceLock};
+
+use futures::StreamExt;
+use k8s_openapi::api::core::v1::{Event, Pod};
+use kube::ResourceExt;
+use kube::runtime::reflector::{self, Store};
+use kube::runtime::{WatchStreamExt, watcher};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::api::{Api, ask};
+use super::lock;
+use super::manifest::SANDBOXES;
+use crate::error::{Error, ErrorKind, Result};
+
+/// A watch is renewed after this many seconds, so one whose connection has died silently is not trusted for long.
+const RENEWAL: u32 = 25;
+
+/// The latest news of a pod.
+#[derive(Clone, Default)]
+pub struct Sighting {
+    pub pod: Option<Arc<Pod>>,
+    pub is_gone: bool,
+}
+
+type Sightings = Mutex<HashMap<String, watch::Sender<Sighting>>>;
+
+pub struct Watch {
+    api: Api,
+    sightings: Arc<Sightings>,
+    events: OnceLock<(Store<Event>, AbortOnDropHandle<()>)>,
+    _task: AbortOnDropHandle<()>,
+}
+
+impl Watch {
+    /// Returns once the pods that are there have been seen, which also proves that the cluster lets us in.
+    pub async fn start(api: &Api) -> Result<Self> {
+        let config = watcher::Config::default().labels(SANDBOXES).timeout(RENEWAL);
+        let mut changes = watcher(api.of::<Pod>(), config).default_backoff().boxed();
+        let mut recorder = Recorder::default();
+        let sightings = recorder.sightings.clone();
+        let listed = ask(async {
+            loop {
+                match changes.next().await {
+                    Some(Err(watcher::Error::InitialListFailed(error))) => return Err(error),
+                    Some(Ok(watcher::Event::InitDone)) | None => return Ok(()),
+                    Some(change) => change.into_iter().for_each(|change| recorder.record(change)),
+                }
+            }
+        });
+        listed.await.map_err(|failure| Error::from(failure).kind(ErrorKind::Setup))?;
+        let task = tokio::spawn(async move {
+            while let Some(change) = changes.next().await {
+                match change {
+                    Ok(change) => recorder.record(change),
+                    Err(error) => tracing::debug!(%error, "the watch on pods was interrupted"),
+                }
+            }
+        });
+        Ok(Self { api: api.clone(), sightings, events: OnceLock::new(), _task: AbortOnDropHandle::new(task) })
+    }
+
+    /// The pod need not exist yet.
+    pub fn follow(&self, name: &str) -> watch::Receiver<Sighting> {
+        lock(&self.sightings).entry(name.into()).or_default().subscribe()
+    }
+
+    pub fn forget(&self, name: &str) {
+        mark_gone(&self.sightings, name);
+    }
+
+    pub fn labelled(&self, label: &str, value: &str) -> Vec<Arc<Pod>> {
+        let sightings = lock(&self.sightings);
+        let pods = sightings.values().filter_map(|sighting| sighting.borrow().pod.clone());
+        pods.filter(|pod| pod.labels().get(label).is_some_and(|found| found == value)).collect()
+    }
+
+    /// Whether this process has a pod, which will make room when it is done.
+    pub fn follows_any(&self) -> bool {
+        lock(&self.sightings).values().any(|sighting| !sighting.is_closed() && sighting.borrow().pod.is_some())
+    }
+
+    /// What the node last said of a pod that it is slow to start. Events are watched only from the first such question.
+    pub fn latest_event(&self, name: &str) -> Option<String> {
+        let (events, _) = self.events.get_or_init(|| {
+            let (events, writer) = reflector::store();
+            let config = watcher::Config::default().fields("involvedObject.kind=Pod").timeout(RENEWAL);
+            let changes = watcher(self.api.of::<Event>(), config).default_backoff().reflect(writer);
+            (events, AbortOnDropHandle::new(tokio::spawn(changes.for_each(async |_| ()))))
+        });
+        let is_from_node = |event: &Event| event.reporting_component.as_deref() == Some("kubelet");
+        let of_pod = events.state().into_iter().filter(|event| event.involved_object.name.as_deref() == Some(name));
+        // Within one second, the names tell the order.
+        let latest = of_pod
+            .filter(|event| is_from_node(event))
+            .max_by_key(|event| (event.last_timestamp.clone(), event.metadata.name.clone()))?;
+        let explains = latest.type_.as_deref() == Some("Warning") || latest.reason.as_deref() == Some("Pulling");
+        latest.message.clone().filter(|_| explains)
+    }
+}
+
+#[derive(Default)]
+struct Recorder {
+    sightings: Arc<Sightings>,
+    /// The pods in the list that is being read.
+    listed: HashSet<String>,
+}
+
+impl Recorder {
+    fn record(&mut self, change: watcher::Event<Pod>) {
+        match change {
+            watcher::Event::Apply(pod) => self.see(pod, false),
+            watcher::Event::Delete(pod) => self.see(pod, true),
+            watcher::Event::Init => self.listed.clear(),
+            watcher::Event::InitApply(pod) => {
+                self.listed.insert(pod.name_any());
+                self.see(pod, false);
+            }
+            watcher::Event::InitDone => {
+                let seen = lock(&self.sightings).clone().into_iter().filter(|(_, seen)| seen.borrow().pod.is_some());
+                let missing = seen.filter(|(name, _)| !self.listed.contains(name));
+                missing.for_each(|(name, _)| mark_gone(&self.sightings, &name));
+            }
+        }
+    }
+
+    fn see(&self, mut pod: Pod, is_gone: bool) {
+        let name = pod.name_any();
+        pod.metadata.managed_fields = None;
+        let mut sightings = lock(&self.sightings);
+        sightings.entry(name.clone()).or_default().send_replace(Sighting { pod: Some(pod.into()), is_gone });
+        if is_gone {
+            sightings.remove(&name);
+        }
+    }
+}
+
+fn mark_gone(sightings: &Sightings, name: &str) {
+    if let Some(sighting) = lock(sightings).remove(name) {
+        sighting.send_modify(|sighting| sighting.is_gone = true);
+    }
+}
