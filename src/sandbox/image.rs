@@ -4,7 +4,7 @@ use std::io;
 
 use super::docker::Engine;
 use super::{Image, MANAGED_BY};
-use crate::config::{Execution, Settings};
+use crate::config::{Env, Execution, Settings};
 use crate::error::{Error, Result};
 use crate::event::Reporter;
 
@@ -66,6 +66,12 @@ pub fn name(execution: &Execution) -> String {
 
 pub fn is_built_here(execution: &Execution) -> bool {
     execution.image.is_none() || !execution.packages.is_empty()
+}
+
+/// Whether the local Docker engine has that name or id. Nothing is pulled or built.
+pub async fn is_present(env: &Env, name: &str) -> bool {
+    let Ok(engine) = Engine::connect(env).await else { return false };
+    engine.find_image(name).await.is_ok_and(|found| found.is_some())
 }
 
 /// The configured image on the local Docker engine, built or pulled if it is absent.

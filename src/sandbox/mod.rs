@@ -27,6 +27,7 @@ use std::sync::Arc;
 
 pub use handle::{Call, Execution, Language, Sandbox, SandboxSpec, Saved};
 pub use launcher::{Image, Instance, Launch, Launcher, Placement, Streams};
+pub use output::was_cut_short;
 
 use crate::config::{Backend, Settings};
 use crate::error::{Check, Error, Result};
@@ -44,7 +45,7 @@ pub async fn launcher(settings: &Settings, reporter: &Reporter) -> Result<Option
         Backend::Docker => docker::connect(settings, reporter).await,
         Backend::Host => host::connect(settings, reporter),
         Backend::Kubernetes => kubernetes::connect(settings, reporter).await,
-        Backend::Modal => modal::connect(settings).await,
+        Backend::Modal => modal::connect(settings, reporter).await,
     };
     launcher.map(Some)
 }

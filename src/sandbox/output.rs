@@ -61,6 +61,20 @@ impl Outcome {
     }
 }
 
+/// Whether the notes at the end of a call's output say that it did not run to its end.
+pub fn was_cut_short(output: &str) -> bool {
+    const NOTES: &[&str] = &[
+        "[Stopped at the timeout",
+        "[Ran out of memory",
+        "[A process ran out of memory",
+        "[Python exited",
+        "[Python was killed",
+        "[This call was cut off",
+    ];
+    let mut notes = output.trim_end().lines().rev().take(2 * MOST_NOTES);
+    notes.any(|line| NOTES.iter().any(|note| line.starts_with(note)))
+}
+
 /// `missing` bytes are already gone from the middle of `text`.
 fn cut(text: &str, missing: u64) -> String {
     if missing == 0 || text.len() <= SHOWN {

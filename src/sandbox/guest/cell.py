@@ -1,7 +1,6 @@
 """Runs a cell's text as a notebook would."""
 
 from __future__ import annotations
-
 import __future__
 
 import _ast

@@ -40,7 +40,7 @@ class Files:
             return False
 
     def survey(self, stream: Stream, fields: list[bytes]) -> None:
-        """Lists the top-level names that are given (`only`), or all others (`except`), each folder before its content."""
+        """Lists the top-level names given (`only`), or all others (`except`). A folder's content follows it."""
         choice, *names = fields
         if choice == b"except":
             names = [name for name in os.listdir(self._path(b"")) if name not in names]

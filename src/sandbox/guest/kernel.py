@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal
 import builtins
 import io
 import os
@@ -10,6 +9,7 @@ import sys
 
 from . import cell, hooks
 from .modules import WorkspaceModules
+from .processes import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -29,6 +29,7 @@ class Kernel:
         vars(builtins)["display"] = display
         hooks.install()
         hooks.after_import("multiprocessing", _fork_workers)
+        hooks.after_import("IPython.display", lambda module: vars(module).update(display=display))
 
     def run(self, code: str) -> bytes:
         """One byte for the supervisor: 0 for success, 1 for failure, M for too little memory."""
@@ -74,7 +75,7 @@ class Kernel:
 
     def _restore(self) -> None:
         """Undoes what an earlier cell may have done to the process."""
-        _signal.signal(_signal.SIGINT, self._interrupt)
+        signal.signal(signal.SIGINT, self._interrupt)
         if _working_folder() is None:
             os.chdir(self._root)
         self._restore_streams()

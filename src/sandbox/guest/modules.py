@@ -22,10 +22,8 @@ class WorkspaceModules:
     def look_again(self) -> None:
         """Python remembers what folders held, and which did not exist."""
         for path, finder in list(sys.path_importer_cache.items()):
-            if finder is None:
+            if finder is None or os.path.join(path, "").startswith(self._roots):
                 del sys.path_importer_cache[path]
-            elif path.startswith(self._roots) or path + "/" in self._roots:
-                finder.invalidate_caches()
 
     def note_imports(self) -> None:
         if len(sys.modules) != len(self._known):

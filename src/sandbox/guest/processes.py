@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal
 import os
 import resource
 import sys
@@ -10,7 +9,10 @@ import time
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    import signal as signal
     from collections.abc import Callable, Collection
+else:
+    import _signal as signal
 
 PR_SET_CHILD_SUBREAPER = 36
 MEMORY_EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
@@ -35,8 +37,8 @@ def start(work: Callable[[], object], output: int, memory: int | None) -> int:
         os.setsid()
         os.dup2(output, 1)
         os.dup2(output, 2)
-        _signal.set_wakeup_fd(-1)
-        _signal.signal(_signal.SIGCHLD, _signal.SIG_DFL)
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         try:
             # When memory runs out, the code is to go and not the supervisor.
@@ -54,8 +56,8 @@ def start(work: Callable[[], object], output: int, memory: int | None) -> int:
 
 
 def become_bash(script: str, variables: dict[str, str]) -> None:
-    for number in (_signal.SIGPIPE, _signal.SIGXFSZ):
-        _signal.signal(number, _signal.SIG_DFL)
+    for number in (signal.SIGPIPE, signal.SIGXFSZ):
+        signal.signal(number, signal.SIG_DFL)
     for folder in [*variables.get("PATH", "").split(":"), "/bin"]:
         if os.path.isabs(folder) and os.access(folder + "/bash", os.X_OK):
             os.execve(folder + "/bash", ["bash", script], variables)
@@ -91,7 +93,7 @@ def kill_descendants(spared: Collection[str] = (), kernel: int | None = None) ->
     while (living := _living_descendants(spared, kernel)) and time.monotonic() < deadline:
         # All are stopped before any is killed, or a fork bomb would fill each place as it came free.
         for pid in living - stopped or living:
-            send(pid, _signal.SIGKILL if living <= stopped else _signal.SIGSTOP)
+            send(pid, signal.SIGKILL if living <= stopped else signal.SIGSTOP)
         stopped |= living
         time.sleep(0.001)
     return not living
@@ -120,7 +122,7 @@ def reap() -> dict[int, int]:
 def describe_exit(code: int) -> str:
     if code >= 0:
         return f"exited with code {code}"
-    return f"was killed by signal {-code} ({_signal.strsignal(-code)})"
+    return f"was killed by signal {-code} ({signal.strsignal(-code)})"
 
 
 def memory_kills() -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal
 import _thread
 import os
 import select
@@ -12,6 +11,7 @@ from . import processes
 from .capture import Capture
 from .channel import CHUNK, Stream, pack, write_all
 from .place import Place, remove
+from .processes import signal
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -65,7 +65,7 @@ class Runner:
         self._waiting: list[Call] = []
         self._kernel: Kernel | None = None
         self._has_lost_variables = False
-        self._memory_kills = 0
+        self._memory_kills = processes.memory_kills()
         # The children that we started and have not looked at since, with their exit codes once they have ended.
         self._children: dict[int, int | None] = {}
         self._groups: list[int] = []
@@ -76,8 +76,8 @@ class Runner:
         awoken, self._waker = os.pipe()
         os.set_blocking(self._waker, False)
         self._watched[awoken] = lambda: os.read(awoken, CHUNK)
-        _signal.signal(_signal.SIGCHLD, lambda number, frame: None)
-        _signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
+        signal.signal(signal.SIGCHLD, lambda number, frame: None)
+        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
 
     def submit(self, call: Call) -> Call:
         """A call that is sent again, after a lost connection, is not run again."""
@@ -160,18 +160,23 @@ class Runner:
         memory = None if self._place.is_confined else self._place.memory
         try:
             with self._forking:
-                try:
-                    pid = processes.start(work, writing_end, memory)
-                except BlockingIOError:
-                    call.notes.append("The limit on processes was reached, so all background processes were killed.")
-                    processes.kill_descendants(kernel=self._kernel.pid if self._kernel else None)
-                    self._poll(0)
-                    pid = processes.start(work, writing_end, memory)
+                pid = self._with_room(call, lambda: processes.start(work, writing_end, memory))
                 self._groups = [group for group in self._groups if processes.send(-group, 0)] + [pid]
         finally:
             os.close(writing_end)
         self._children[pid] = None
         return pid, output
+
+    def _with_room(self, call: Call, fork: Callable[[], int]) -> int:
+        # Python goes last, but the dead children that it has not waited for still count.
+        for spared in (self._kernel.pid if self._kernel else None, None):
+            try:
+                return fork()
+            except BlockingIOError:
+                call.notes[:] = ["The limit on processes was reached, so all background processes were killed."]
+                processes.kill_descendants(kernel=spared)
+                self._poll(0)
+        return fork()
 
     def _run(self, call: Call) -> None:
         output = Capture(f"{self._place.scratch}/output-{call.number}.txt", self._place.shown_output)
@@ -187,7 +192,9 @@ class Runner:
         self._bury_kernel(call)
         if self._place.is_confined and (kills := processes.memory_kills()) > self._memory_kills:
             self._memory_kills = kills
-            call.notes.insert(0, f"A process ran out of memory and was killed. The limit is {self._place.memory_label}.")
+            call.notes.insert(
+                0, f"A process ran out of memory and was killed. The limit is {self._place.memory_label}."
+            )
         if self._has_lost_variables and not call.is_interrupted:
             self._has_lost_variables = False
             call.notes.append("Python was restarted: its variables and imports are lost. Files are kept.")
@@ -203,7 +210,7 @@ class Runner:
         self._wait(lambda: self._children[pid] is not None or call.is_interrupted, call.timeout)
         code = self._children.pop(pid)
         if code is None:
-            processes.send(-pid, _signal.SIGKILL)
+            processes.send(-pid, signal.SIGKILL)
             processes.kill_descendants(before)
             call.notes.append(f"Stopped at the timeout of {call.timeout_label}, with every process that it started.")
         elif code:
@@ -229,7 +236,7 @@ class Runner:
         try:
             write_all(kernel.requests, pack(call.code))
         except BrokenPipeError:
-            pass  # It has just died, which is found out below.
+            self._poll(0)  # It has just died.
         self._wait(lambda: is_done() or call.is_interrupted, call.timeout)
         is_late = not is_done()
         if is_late:
@@ -240,7 +247,9 @@ class Runner:
             )
         self._watched.pop(kernel.replies, None)
         if reply == b"M":
-            call.notes.append(f"Ran out of memory. The limit is {self._place.memory_label}. Python's variables survived.")
+            call.notes.append(
+                f"Ran out of memory. The limit is {self._place.memory_label}. Python's variables survived."
+            )
         return TIMED_OUT if is_late else int(reply != b"0")
 
     def _start_kernel(self, call: Call) -> Kernel:
@@ -257,12 +266,12 @@ class Runner:
     def _stop_cell(self, kernel: Kernel, before: set[str], is_done: Callable[[], bool]) -> None:
         # Once is not enough: `os.system` ignores the signal, and a loop may catch it.
         for _ in range(PATIENCE * 2):
-            processes.send(-kernel.pid if not before else kernel.pid, _signal.SIGINT)
+            processes.send(-kernel.pid if not before else kernel.pid, signal.SIGINT)
             processes.kill_descendants(before, kernel.pid)
             if self._wait(is_done, 0.5):
                 break
         else:
-            processes.send(-kernel.pid if not before else kernel.pid, _signal.SIGKILL)
+            processes.send(-kernel.pid if not before else kernel.pid, signal.SIGKILL)
             self._wait(lambda: self._children[kernel.pid] is not None, 20)
         processes.kill_descendants(before, kernel.pid)
 
@@ -271,7 +280,7 @@ class Runner:
         if kernel and (code := self._children[kernel.pid]) is not None:
             call.notes.append(f"Python {processes.describe_exit(code)}.")
             # Such as the workers of its pools, which would wait for ever.
-            processes.send(-kernel.pid, _signal.SIGKILL)
+            processes.send(-kernel.pid, signal.SIGKILL)
             del self._children[kernel.pid]
             os.close(kernel.requests)
             os.close(kernel.replies)
@@ -279,7 +288,7 @@ class Runner:
 
     def _kill_everything(self) -> bool:
         for group in self._groups:
-            processes.send(-group, _signal.SIGKILL)
+            processes.send(-group, signal.SIGKILL)
         return processes.kill_descendants()
 
     def _quiet(self, call: Call, output: Capture) -> int:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import _signal
 import os
 import sys
 import time
@@ -11,6 +10,7 @@ from . import processes, workers
 from .channel import Abandoned, Channel, Disconnected, Stream, pack, unpack
 from .files import Files
 from .place import Place
+from .processes import signal
 from .runner import Call, Runner
 
 TYPE_CHECKING = False
@@ -125,7 +125,7 @@ def main(incoming: BinaryIO, descriptor: int, listener: socket | None) -> NoRetu
     os.dup2(nothing, 1)
     os.close(nothing)
     # A container's first process gets no signal that it does not handle, so `pkill python` spares it.
-    _signal.signal(_signal.SIGINT, _signal.SIG_DFL)
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
     processes.adopt_orphans()
     workers.hire(4)
     if listener:

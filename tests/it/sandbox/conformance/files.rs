@@ -1,0 +1,113 @@
+//! The workspace on its way in, and outputs and changes on their way out.
+
+use std::fs;
+use std::io::Read;
+use std::os::unix::fs::{PermissionsExt, symlink};
+
+use crate::sandbox::play::{bash, play, python};
+use crate::support::{Project, read};
+
+pub fn the_workspace_arrives_whole(project: Project) {
+    let script = project.write("bin/run.sh", "echo ran");
+    fs::set_permissions(&script, fs::Permissions::from_mode(0o750)).unwrap();
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_000_000_000);
+    fs::File::open(&script).unwrap().set_modified(time).unwrap();
+    project.write("data/é \n.csv", "");
+    project.write(".env", "TOKEN=secret");
+    fs::create_dir(project.path("empty")).unwrap();
+    for (link, target) in [("relative", "bin/run.sh"), ("dangling", "nowhere"), ("loop", "loop"), ("folder", "data")] {
+        symlink(target, project.path(link)).unwrap();
+    }
+    let ([listed, links, facts], played) = play(
+        project,
+        [
+            python("import os\nsorted(os.listdir()), os.listdir('folder')"),
+            bash("for link in relative dangling loop folder; do readlink $link; done; bin/run.sh"),
+            python("facts = os.stat('bin/run.sh')\noct(facts.st_mode), facts.st_mtime"),
+        ],
+    );
+    listed.is("(['agent_outputs', 'bin', 'dangling', 'data', 'empty', 'folder', 'loop', 'relative'], ['é \\n.csv'])");
+    links.is("bin/run.sh\nnowhere\nloop\ndata\nran");
+    facts.is("('0o100750', 1000000000.0)");
+    assert_eq!(played.changes(), [""; 0]);
+}
+
+pub fn outputs_are_mirrored_after_each_call(project: Project) {
+    let ([made, nothing, rewritten, moved, many, wiped, again], played) = play(
+        project,
+        [
+            bash("mkdir agent_outputs/deep; echo 1 > agent_outputs/a.csv; echo 1 > agent_outputs/deep/b.csv"),
+            bash("cat agent_outputs/a.csv"),
+            bash("cp -p agent_outputs/a.csv old; echo 2 > agent_outputs/a.csv; touch -r old agent_outputs/a.csv"),
+            bash("mv agent_outputs/deep agent_outputs/renamed"),
+            python("for n in range(2000): open(f'agent_outputs/{n}.txt', 'w').write(str(n))"),
+            bash("mv agent_outputs/a.csv old; rm -r agent_outputs"),
+            bash("cp old agent_outputs/last.csv"),
+        ],
+    );
+    made.adds(&["a.csv", "deep/b.csv"]);
+    nothing.adds(&[]);
+    rewritten.adds(&["a.csv"]);
+    moved.adds(&["renamed/b.csv"]);
+    assert_eq!(many.added.len(), 2000);
+    wiped.adds(&[]);
+    again.adds(&["last.csv"]);
+    assert_eq!(fs::read_dir(played.output("")).unwrap().count(), 1);
+    assert_eq!(read(played.output("last.csv")), "2\n");
+}
+
+pub fn odd_outputs_do_no_harm(project: Project) {
+    let victim = project.outside("victim");
+    fs::create_dir(&victim).unwrap();
+    fs::write(victim.join("secret"), "private").unwrap();
+    let links = format!("cd agent_outputs; ln -s {0}/secret file; ln -s {0} folder", victim.display());
+    let ([linked, replaced, fifo, locked, named], played) = play(
+        project,
+        [
+            bash(&links),
+            bash("cd agent_outputs; rm folder; mkdir folder; echo mine > folder/secret"),
+            bash("mkfifo agent_outputs/pipe"),
+            bash("cd agent_outputs; mkdir shut; echo kept > shut/in; chmod 000 shut/in shut"),
+            bash(if cfg!(target_os = "linux") { r"echo odd > agent_outputs/$'\xff\n.txt'" } else { "true" }),
+        ],
+    );
+    linked.has("agent_outputs/file was not saved").adds(&[]);
+    replaced.adds(&["folder/secret"]);
+    fifo.has("pipe").has("FIFO").adds(&[]);
+    locked.adds(&["shut/in"]).lacks("pipe");
+    assert_eq!(named.added.len(), usize::from(cfg!(target_os = "linux")));
+    assert_eq!((read(victim.join("secret")), read(played.output("shut/in"))), ("private".into(), "kept\n".into()));
+    assert!(played.output("file").symlink_metadata().is_err());
+}
+
+pub fn other_changes_are_saved_with_the_run(project: Project) {
+    for name in ["edited", "same-size", "deleted", "touched", "folder/moved", "__pycache__/old.pyc"] {
+        project.write(name, "before");
+    }
+    let edits = "set -e; echo after > edited; rm deleted; touch touched; mv folder renamed; echo new > new
+        cp -p same-size time; printf 'BEFORE' > same-size; touch -r time same-size; rm time
+        rm -r __pycache__; mkdir -p renamed/__pycache__ .pytest_cache; touch renamed/__pycache__/new.pyc .pytest_cache/v";
+    let ([edited], played) = play(project, [bash(edits)]);
+    edited.is("(no output)");
+    let expected = [
+        "removed deleted",
+        "modified edited",
+        "removed folder/moved",
+        "added new",
+        "added renamed/moved",
+        "modified same-size",
+    ];
+    assert_eq!(played.changes(), expected);
+    assert_eq!(read(played.run.join(faraday::workspace::CHANGED_FILES).join("same-size")), "BEFORE");
+    assert_eq!(read(played.project.path("edited")), "before");
+}
+
+pub fn large_files_travel_intact(project: Project) {
+    // Its start compresses, and the rest does not.
+    let mut content = b"CCO,46.07\n".repeat(200_000);
+    blake3::Hasher::new().finalize_xof().take(18_000_000).read_to_end(&mut content).unwrap();
+    project.write("large.bin", &content);
+    let ([copied], played) = play(project, [bash("cp large.bin agent_outputs/")]);
+    copied.adds(&["large.bin"]);
+    assert!(fs::read(played.output("large.bin")).unwrap() == content);
+}
