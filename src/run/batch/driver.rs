@@ -124,7 +124,7 @@ impl Batch {
     /// Returns the failure that stopped the batch, if one did. Runs that are under way then still finish.
     async fn drive(&mut self, cancel: &CancellationToken) -> Result<Option<Error>> {
         let (mut running, mut next, mut stopped_by) = (JoinSet::new(), 0, None);
-        let (mut write_at, mut is_stale) = (Instant::now(), true);
+        let (mut write_at, mut is_stale) = (None, false);
         loop {
             while running.len() < self.summary.max_concurrency && stopped_by.is_none() && !cancel.is_cancelled() {
                 let Some(row) = self.summary.runs.get_mut(next) else { break };
@@ -136,6 +136,7 @@ impl Batch {
                 }
                 next += 1;
             }
+            let due = *write_at.get_or_insert_with(|| self.write_summary());
             tokio::select! {
                 ended = running.join_next() => {
                     let Some(ended) = ended else { return Ok(stopped_by) };
@@ -146,9 +147,7 @@ impl Batch {
                     stopped_by = stopped_by.or(failure.filter(stops));
                     is_stale = true;
                 }
-                () = tokio::time::sleep_until(write_at), if is_stale => {
-                    (write_at, is_stale) = (self.write_summary(), false);
-                }
+                () = tokio::time::sleep_until(due), if is_stale => (write_at, is_stale) = (None, false),
             }
         }
     }

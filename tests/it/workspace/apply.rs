@@ -1,0 +1,161 @@
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+
+use serde_json::{Value, json};
+
+use super::{listing, run_bash};
+use crate::support::{Project, assert_contains, read, read_json};
+
+const EDITS: &str = "echo 'x = 2' > src/model.py; chmod +x src/model.py; rm old.txt; touch same.txt; \
+    mkdir notes empty; echo hello > notes/new.md; printf '\\0\\1' > data.bin";
+
+/// A project with one finished run, and that run's folder.
+fn edited(code: &str) -> (Project, String) {
+    let project = Project::new();
+    project.write("src/model.py", "x = 1\n");
+    project.write("old.txt", "bye\n");
+    project.write("same.txt", "same\n");
+    let (project, _) = run_bash(project, code, &[]);
+    let run = project.last_run().display().to_string();
+    (project, run)
+}
+
+fn edit_index(run: &str, edit: impl FnOnce(&mut Value)) {
+    let path = format!("{run}/run_artifacts/workspace_changes.json");
+    let mut index = read_json(&path);
+    edit(&mut index);
+    fs::write(path, index.to_string()).unwrap();
+}
+
+#[track_caller]
+fn assert_untouched(project: &Project) {
+    assert_eq!(read(project.path("old.txt")), "bye\n");
+    assert!(!project.path("notes").exists() && !project.path("data.bin").exists());
+    assert!(!listing(&project.dir()).iter().any(|name| name.starts_with(".faraday")));
+}
+
+#[test]
+fn diff_shows_the_runs_changes_whatever_has_become_of_the_source() {
+    let (project, run) = edited(EDITS);
+    project.write("src/model.py", "the user's\n");
+
+    insta::assert_snapshot!(project.run(&["diff", &run]).exits(0).stdout, @r"
+    added data.bin (2 B)
+    added empty/
+    added notes/new.md
+    --- /dev/null
+    +++ b/notes/new.md
+    @@ -0,0 +1 @@
+    +hello
+    removed old.txt
+    --- a/old.txt
+    +++ /dev/null
+    @@ -1 +0,0 @@
+    -bye
+    modified src/model.py (executable)
+    --- a/src/model.py
+    +++ b/src/model.py
+    @@ -1 +1 @@
+    -x = 1
+    +x = 2
+    ");
+}
+
+#[test]
+fn diff_lets_nothing_hide_behind_control_characters() {
+    let (project, run) = edited(r"printf 'evil\r\033[2Kfine\n' > $'na\033me'");
+
+    let diff = project.run(&["diff", &run]).exits(0).stdout;
+
+    assert_contains(&diff, r"+evil\r\u{1b}[2Kfine");
+    assert!(!diff.contains(['\u{1b}', '\r']));
+}
+
+#[test]
+fn apply_writes_everything_once() {
+    let (project, run) = edited(EDITS);
+    fs::set_permissions(project.path("src/model.py"), Permissions::from_mode(0o640)).unwrap();
+    project.write("same.txt", "the user may change other files");
+
+    assert_contains(&project.run(&["apply", &run]).exits(0).stderr, "Applied 5 changes");
+
+    assert_eq!(read(project.path("src/model.py")), "x = 2\n");
+    assert_eq!(project.path("src/model.py").metadata().unwrap().mode() & 0o777, 0o750);
+    assert_eq!(read(project.path("notes/new.md")), "hello\n");
+    assert!(project.path("empty").is_dir() && !project.path("old.txt").exists());
+    assert_contains(&project.run(&["apply", &run]).exits(0).stderr, "Nothing is left");
+}
+
+#[test]
+fn one_file_changed_since_stops_the_whole() {
+    let (project, run) = edited(EDITS);
+    project.write("src/model.py", "x = 3\n");
+
+    assert_contains(&project.run(&["apply", &run]).exits(1).stderr, "changed since the run: src/model.py");
+
+    assert_eq!(read(project.path("src/model.py")), "x = 3\n");
+    assert_untouched(&project);
+}
+
+#[test]
+fn an_altered_run_folder_stops_the_whole() {
+    let (project, run) = edited(EDITS);
+    fs::write(format!("{run}/workspace_changes/src/model.py"), "x = 9\n").unwrap();
+
+    assert_contains(&project.run(&["apply", &run]).exits(1).stderr, "has been altered");
+
+    assert_untouched(&project);
+}
+
+#[test]
+fn apply_never_writes_through_a_link() {
+    let (project, run) = edited("echo 'x = 2' > src/model.py; echo new > src/new.py");
+    for elsewhere in [project.outside("elsewhere"), project.path("moved")] {
+        fs::rename(project.path("src"), &elsewhere).unwrap();
+        symlink(elsewhere.strip_prefix(project.dir()).unwrap_or(&elsewhere), project.path("src")).unwrap();
+
+        assert_contains(&project.run(&["apply", &run]).exits(1).stderr, "src/model.py, src/new.py");
+
+        assert_eq!((listing(&elsewhere).len(), read(elsewhere.join("model.py"))), (1, "x = 1\n".into()));
+        fs::remove_file(project.path("src")).unwrap();
+        fs::rename(&elsewhere, project.path("src")).unwrap();
+    }
+}
+
+#[test]
+fn what_this_machine_would_obey_is_withheld() {
+    let code =
+        "mkdir -p .git/hooks; echo x | tee .git/hooks/pre-commit .env faraday.yml fine.txt; ln -s /etc/passwd out";
+    let (project, run) = edited(code);
+
+    let finished = project.run(&["apply", &run]).exits(0);
+
+    assert_eq!(finished.stdout, "added fine.txt\n");
+    assert_contains(&finished.stderr, "added .env, added .git/hooks/pre-commit, added faraday.yml");
+    assert!([".git", ".env", "faraday.yml", "out"].iter().all(|name| project.path(name).symlink_metadata().is_err()));
+}
+
+#[test]
+fn a_removed_folder_keeps_the_files_that_the_run_never_saw() {
+    let (project, run) = edited("rm -r src");
+    project.write("src/mine.py", "mine");
+
+    project.run(&["apply", &run]).exits(0);
+
+    assert_eq!(listing(&project.path("src")), ["mine.py"]);
+}
+
+#[test]
+fn a_strangers_run_cannot_choose_where_to_write() {
+    let (project, run) = edited("echo x > new.txt");
+    edit_index(&run, |index| index["source"] = json!(project.home()));
+
+    assert_contains(&project.run(&["apply", &run]).exits(1).stderr, "--to DIR");
+    assert!(!project.home().join("new.txt").exists());
+    project.run(&["apply", &run, "--to", "src"]).exits(0);
+    assert_eq!(read(project.path("src/new.txt")), "x\n");
+
+    edit_index(&run, |index| index["list"][0]["after"]["path"] = json!("../home/new.txt"));
+    assert_contains(&project.run(&["apply", &run, "--to", "."]).exits(1).stderr, "outside the workspace");
+    assert!(!project.home().join("new.txt").exists());
+}
