@@ -45,6 +45,8 @@ pub(super) fn read(text: &str, name: &str) -> Result<Vec<Located>> {
     };
     // With one column, a comma is part of the prompt whether or not it was quoted.
     let separator = if header.len() == 1 { 0 } else { separator };
+    let text = &close_up(text, separator);
+    let header = find_header(text, separator).unwrap_or(header);
     let fail =
         |row: &StringRecord, error: Error| Error { message: format!("{}: {error}", place(name, text, row)), ..error };
     let columns = meanings(&header.iter().collect::<Vec<_>>()).map_err(|error| fail(&header, error))?;
@@ -85,6 +87,19 @@ fn find_header(text: &str, separator: u8) -> Option<StringRecord> {
     let has = |row: &StringRecord, name: &str| row.iter().any(|cell| cell.trim().eq_ignore_ascii_case(name));
     let top: Vec<_> = rows(text, separator).take(HEADER_WITHIN).collect();
     FIELDS[..1].iter().chain(&SYNONYMS).find_map(|name| top.iter().find(|row| has(row, name)).cloned())
+}
+
+/// Typed by hand, `a, "b, c"` has two cells. The csv crate sees a quote only straight after the separator.
+fn close_up(text: &str, separator: u8) -> String {
+    let (mut closed, mut is_quoted) = (String::with_capacity(text.len()), false);
+    let mut rest = text;
+    while let Some((before, after)) = rest.split_once('"') {
+        let tight = before.trim_end_matches(' ');
+        let opens = !is_quoted && (before.is_empty() || tight.ends_with([separator as char, '\n']));
+        closed.extend([if opens { tight } else { before }, "\""]);
+        (rest, is_quoted) = (after, opens);
+    }
+    closed + rest
 }
 
 fn start(row: &StringRecord) -> usize {

@@ -134,7 +134,7 @@ proptest! {
 
     /// Files, folders and links replace one another at random, both in a plain folder and through the mirror.
     #[test]
-    fn restoring_and_applying_give_what_the_sandbox_had(steps in prop::collection::vec(("[ab](/[ab]){0,2}", 0..5), 1..10)) {
+    fn restoring_and_applying_give_what_the_sandbox_had(steps in prop::collection::vec(("[ab](/[ab]){0,2}", 0..5_u8), 1..10)) {
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         let workspace = json!({"source_root": "source", "keep_copy": true});
         let project = Project::new().config(json!({"runtime": {"workspace": workspace}}));
@@ -145,7 +145,7 @@ proptest! {
         let (run, expected) = (project.outside("run"), Tree::open(&project.path("expected")).unwrap());
         let mirror = Mirror::open(&run, snapshot.clone()).unwrap();
         for (path, action) in &steps {
-            let (text, place) = (action.to_string(), Path::new(path));
+            let (text, place) = (format!("{action}"), Path::new(path));
             match action {
                 0 | 1 => {
                     put(&mirror, path, &text);
