@@ -175,7 +175,10 @@ fn line(row: &Row, names_model: bool) -> String {
         (_, Some(text), _) | (_, _, Some(text)) => excerpt(text, EXCERPT),
         _ => String::new(),
     };
-    format!("{} {} {}", printable(&names.join(" ")), paint(style, ending), paint(DIM, &detail))
+    // A broken verifier would otherwise pass for a model that is always wrong.
+    let objection = row.verifier_output.as_ref().filter(|_| row.passed == Some(false));
+    let objection = objection.map(|output| format!(" (verifier: {})", excerpt(output, EXCERPT))).unwrap_or_default();
+    format!("{} {} {}", printable(&names.join(" ")), paint(style, ending), paint(DIM, &(detail + &objection)))
 }
 
 /// The start of a text, on one line.

@@ -6,9 +6,9 @@ use super::summary::Row;
 use crate::error::{Context, Result};
 
 /// The fields of a [`Row`], those that people read first.
-const COLUMNS: &str = "run_name id query model repeat status passed score solution requests input_tokens cached_tokens \
-    output_tokens cost_usd duration_seconds exit_code attempts max_retries retried last_error retryable_failure \
-    chat_id query_id run_dir run_artifacts_dir agent_outputs_dir workspace_copy";
+const COLUMNS: &str = "run_name id query model repeat status passed score solution verifier_output requests \
+    input_tokens cached_tokens output_tokens cost_usd duration_seconds exit_code attempts max_retries retried \
+    last_error retryable_failure chat_id query_id run_dir run_artifacts_dir agent_outputs_dir workspace_copy";
 
 pub(super) fn results(rows: &[Row]) -> Result<Vec<u8>> {
     let failed = "cannot encode results.csv";

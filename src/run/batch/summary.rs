@@ -69,6 +69,8 @@ pub struct Row {
     pub passed: Option<bool>,
     pub score: Option<f64>,
     pub solution: Option<String>,
+    /// The last line that the verifier printed.
+    pub verifier_output: Option<String>,
     /// Of all its attempts.
     #[serde(flatten)]
     pub usage: Usage,
@@ -112,6 +114,8 @@ impl Row {
         (self.status, self.exit_code) = (status, Some(exit_code));
         self.passed = result.verdict.as_ref().map(|verdict| verdict.passed);
         self.score = result.verdict.as_ref().and_then(|verdict| verdict.score);
+        self.verifier_output =
+            result.verdict.as_ref().and_then(|verdict| verdict.output.trim().lines().last().map(cut));
         self.solution = result.solution.as_deref().map(cut);
         self.usage += result.usage;
         self.duration_seconds = Some(self.duration_seconds.unwrap_or(0.0) + result.duration_seconds);

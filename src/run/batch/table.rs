@@ -56,7 +56,9 @@ pub(super) fn read(text: &str, name: &str) -> Result<Vec<Located>> {
     let mut items = Vec::new();
     for (row, end) in body.iter().zip(ends) {
         let raw = &text[start(row)..end];
-        let is_comment = raw.trim_start().starts_with("# ");
+        // "# of atoms?" is a prompt wherever one could stand.
+        let is_comment =
+            raw.trim_start().starts_with("# ") && (columns[0] != Some("prompt") || row.len() < header.len());
         if is_comment || row.iter().all(|cell| cell.trim().is_empty()) || row.iter().eq(&header) {
             continue;
         }

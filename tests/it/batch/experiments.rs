@@ -37,14 +37,14 @@ fn models_of_two_providers_are_compared_with_errors_apart_from_wrong_answers() {
 fn a_wrong_answer_is_no_failure_and_an_item_may_bring_its_workspace() {
     let items = json!([
         {"prompt": "a", "verify": "grep -q usual $FARADAY_ANSWER"},
-        {"prompt": "b", "workspace": "../case", "verify": "false"},
+        {"prompt": "b", "workspace": "../case", "verify": "no-such-checker"},
     ]);
     let turns = json!([{"bash": "cat which"}, {"say": "{{ output }}"}]);
     let project = Project::new().script(turns).config(json!({"batch": {"prompts": items}}));
     project.write("which", "usual");
     project.write("../case/which", "own");
 
-    project.run(&[]).exits(0);
+    assert_contains(&project.run(&[]).exits(0).stderr, "no-such-checker: command not found");
 
     assert_eq!(column(&project, "solution"), json!(["usual", "own"]));
     assert_eq!(column(&project, "passed"), json!([true, false]));
