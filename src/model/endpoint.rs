@@ -148,7 +148,7 @@ impl Endpoint {
             self.url.query_pairs_mut().append_pair(name, &env.expand(value)?);
         }
         let has_version = self.url.query_pairs().any(|(name, _)| name == "api-version");
-        if let Some(version) = azure_version(llm).filter(|_| !has_version && !self.url.path().contains("/openai/v1/")) {
+        if let Some(version) = azure_version(llm).filter(|_| !has_version) {
             self.url.query_pairs_mut().append_pair("api-version", version);
         }
         let values = self.url.query_pairs().filter(|(name, _)| name != "api-version");
@@ -204,9 +204,12 @@ fn locate(llm: &Llm, usual: Wire, mut url: Url) -> (Wire, Url) {
     let path = url.path().trim_end_matches('/');
     let wire = if is_azure && path.contains("/deployments/") { Wire::Chat } else { usual };
     let base = path.strip_suffix(wire.route()).unwrap_or(path);
-    let prefix = match (base, azure_version(llm)) {
-        ("", Some(_)) => "/openai",
-        ("", None) if is_azure => "/openai/v1",
+    // Only Azure's older API has versions that are dates.
+    let is_dated = azure_version(llm).is_some_and(|version| version.starts_with("20"));
+    let prefix = match base {
+        "" if is_dated => "/openai",
+        "" if is_azure => "/openai/v1",
+        "/openai" if is_azure && azure_version(llm).is_none() => "/v1",
         _ if wire == Wire::Anthropic && !base.ends_with("/v1") => "/v1",
         _ => "",
     };

@@ -89,10 +89,8 @@ impl Failure {
     pub fn from_response(status: u16, headers: &HeaderMap, body: &str) -> Self {
         let payload = serde_json::from_str(body).unwrap_or_else(|_| Value::from(body));
         let mut failure = Self::read(Some(status), error_in(&payload).unwrap_or(&payload));
-        let header = |name: &str| headers.get(name)?.to_str().ok().map(str::trim);
-        let milliseconds = header("retry-after-ms").and_then(|text| seconds(text.parse::<f64>().ok()? / 1e3));
-        failure.wait = milliseconds.or_else(|| header("retry-after").and_then(seconds_or_date)).or(failure.wait);
-        failure.should_retry = header("x-should-retry").and_then(|text| text.parse().ok());
+        failure.wait = retry_after(headers).or(failure.wait);
+        failure.should_retry = header(headers, "x-should-retry").and_then(|text| text.parse().ok());
         failure
     }
 
@@ -153,6 +151,16 @@ fn classify(status: Option<u16>, error: &str) -> Cause {
         None | Some(408 | 409 | 500..) => Cause::Passing,
         Some(_) => Cause::Rejected,
     }
+}
+
+/// How long a reply's headers ask the client to wait.
+pub fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let milliseconds = header(headers, "retry-after-ms").and_then(|text| seconds(text.parse::<f64>().ok()? / 1e3));
+    milliseconds.or_else(|| header(headers, "retry-after").and_then(seconds_or_date))
+}
+
+pub fn header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name)?.to_str().ok().map(str::trim)
 }
 
 fn seconds(seconds: f64) -> Option<Duration> {

@@ -158,7 +158,7 @@ fn unique_id<'a>(id: &'a str, taken: &mut HashSet<Cow<'a, str>>) -> Cow<'a, str>
 }
 
 /// A model can make up a name that its own provider then refuses to be sent.
-fn plain_name(name: &str) -> Cow<'_, str> {
+pub fn plain_name(name: &str) -> Cow<'_, str> {
     match name {
         _ if is_plain(name, LONGEST_NAME) => name.into(),
         "" => "unnamed".into(),

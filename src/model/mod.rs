@@ -17,6 +17,8 @@ use crate::config::{Env, Llm, Price, Provider};
 use crate::conversation::{Message, Reply, ToolSpec, Usage};
 use crate::error::{Error, Result};
 use crate::event::Reporter;
+pub use failure::retry_after;
+pub use history::plain_name;
 
 #[derive(Debug, Clone, Copy)]
 pub struct Request<'a> {

@@ -5,7 +5,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use bytesize::ByteSize;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
-use reqwest::header::{CONTENT_TYPE, LOCATION};
 use reqwest::{Client, Response, redirect};
 use serde_json::Value;
 use sse_stream::SseByteStream;
@@ -13,7 +12,7 @@ use tokio::sync::OnceCell;
 use tokio::time::{Instant, timeout_at};
 
 use super::endpoint::Endpoint;
-use super::failure::{Cause, Failure};
+use super::failure::{Cause, Failure, header};
 use super::wire::{Decoded, Progress};
 use crate::config;
 use crate::error::describe;
@@ -97,16 +96,16 @@ impl Transport {
         let post = client.post(self.endpoint.url.clone()).headers(self.endpoint.headers.clone()).body(request);
         let response = post.send().await.map_err(broken)?;
         let (status, headers) = (response.status(), response.headers().clone());
-        let header = |name| headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default();
+        let header = |name| header(&headers, name).unwrap_or_default();
         if status.is_redirection() {
-            let target = header(LOCATION).split('?').next().unwrap_or_default();
+            let target = header("location").split('?').next().unwrap_or_default();
             return Err(Failure::new(Cause::NotAnApi, format!("it redirects to {target}, which is not followed")));
         }
         if !status.is_success() {
             let text = read_whole(limited(response, LARGEST_ERROR)).await.unwrap_or_default();
             return Err(Failure::from_response(status.as_u16(), &headers, &text));
         }
-        if header(CONTENT_TYPE).starts_with("text/html") {
+        if header("content-type").starts_with("text/html") {
             return Err(Failure::new(Cause::NotAnApi, "it answers with a web page"));
         }
         payloads(limited(response, LARGEST_REPLY)).await

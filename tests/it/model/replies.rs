@@ -1,0 +1,164 @@
+//! The many ways in which servers write a reply.
+
+use faraday::conversation::Stop;
+use proptest::prelude::*;
+
+use super::*;
+use crate::support::{assert_contains, seeded};
+
+fn chat(deltas: impl IntoIterator<Item = Value>) -> Turn {
+    Turn::events(deltas.into_iter().map(|delta| json!({"choices": [{"delta": delta}]})).chain([json!("[DONE]")]))
+}
+
+fn piece(index: Option<u64>, id: &str, name: &str, arguments: &str) -> Value {
+    json!({"tool_calls": [{"index": index, "id": id, "function": {"name": name, "arguments": arguments}}]})
+}
+
+#[test]
+fn text_streams_and_calls_arrive_in_every_format() {
+    for provider in PROVIDERS {
+        let server = FakeModel::playing([Turn::say("Zwölf Å").and_call("add", "{\"x\":1}").and_call("add", "{\"x\":")]);
+        let client = Client::new(&server, provider);
+        let reply = client.ask().unwrap();
+        assert_eq!((reply.text.as_str(), client.heard(EventKind::Delta).concat().as_str()), ("Zwölf Å", "Zwölf Å"));
+        assert_eq!(calls(&reply), [("add", "{\"x\":1}"), ("add", "{\"x\":")]);
+        assert_eq!((reply.usage.requests, reply.usage.tokens(), reply.usage.cost_usd), (1, 110, None));
+    }
+}
+
+#[test]
+fn two_calls_are_told_apart_whatever_the_server_does_with_ids_and_indexes() {
+    let (zero, one) = (Some(0), Some(1));
+    let (first, second) = (r#"{"x":1}"#, r#"{"x":2}"#);
+    let servers = [
+        vec![piece(None, "a", "f", first), piece(None, "b", "f", second)],
+        vec![piece(None, "", "f", first), piece(None, "", "f", second)],
+        vec![
+            piece(zero, "a", "f", ""),
+            piece(zero, "", "", first),
+            piece(zero, "b", "f", ""),
+            piece(zero, "", "", second),
+        ],
+        vec![piece(zero, "0", "f", "{\"x\""), piece(zero, "0", "f", ":1}"), piece(one, "0", "f", second)],
+        vec![
+            piece(zero, "a", "f", ""),
+            piece(one, "b", "f", ""),
+            piece(zero, "", "", first),
+            piece(one, "", "", second),
+        ],
+        vec![piece(zero, "a", "f", first), piece(zero, "a", "f", first), piece(one, "f.b:1", "f", second)],
+        vec![json!({"tool_calls": [{"function": {"name": "f", "arguments": {"x": 1}}}]}), piece(one, "b", "f", second)],
+    ];
+    for pieces in servers {
+        let reply = outcome("openai-compatible", chat(pieces.clone())).unwrap();
+        assert_eq!(calls(&reply), [("f", first), ("f", second)], "{pieces:?}");
+        assert!(reply.calls[0].id != reply.calls[1].id && reply.calls.iter().all(|call| !call.id.is_empty()));
+    }
+}
+
+#[test]
+fn an_id_from_an_earlier_turn_is_not_used_again() {
+    let server = FakeModel::answering(|_| chat([piece(Some(0), "call_0", "add", "{}")]));
+    let client = Client::new(&server, "openai-compatible");
+    let first = client.ask().unwrap();
+    assert_eq!(first.calls[0].id, "call_0");
+    assert_ne!(client.send(&after(&first), false).unwrap().calls[0].id, "call_0");
+}
+
+#[test]
+fn reasoning_in_pieces_is_joined_and_sent_back_where_it_came() {
+    let detail = |fields: Value| json!({"reasoning_details": [fields]});
+    let signature = json!({"google": {"thought_signature": "signed"}});
+    let server = FakeModel::playing([
+        chat([
+            json!({"reasoning_content": "Let me ", "reasoning": "Let me "}),
+            json!({"reasoning_content": "add."}),
+            detail(json!({"type": "reasoning.text", "index": 0, "text": "Let me "})),
+            detail(json!({"type": "reasoning.text", "index": 0, "text": "add.", "signature": "late"})),
+            piece(None, "a", "add", "{}"),
+            json!({"tool_calls": [{"extra_content": signature}]}),
+        ]),
+        Turn::say("ok"),
+    ]);
+    let client = Client::new(&server, "openai-compatible");
+    let reply = client.ask().unwrap();
+    assert_eq!(reply.reasoning, "Let me add.");
+    client.send(&after(&reply), false).unwrap();
+    let sent = &server.last_request().body["messages"][2];
+    assert_eq!(sent["reasoning_content"], "Let me add.");
+    assert_eq!(
+        sent["reasoning_details"],
+        json!([{"type": "reasoning.text", "index": 0, "text": "Let me add.", "signature": "late"}])
+    );
+    assert_eq!(sent["tool_calls"][0]["extra_content"], signature);
+}
+
+#[test]
+fn thinking_left_in_the_text_is_not_the_answer() {
+    let reply = outcome("openai-compatible", Turn::say("<think>Hm.</think>\n\n42")).unwrap();
+    assert_eq!((reply.reasoning.as_str(), reply.text.as_str()), ("Hm.", "42"));
+}
+
+#[test]
+fn whole_replies_are_read_with_their_reason_for_stopping() {
+    let claude = |reason| json!({"type": "message", "content": [{"type": "text", "text": "x"}], "stop_reason": reason});
+    let gpt = |reason, part: &str| {
+        let message = json!({"type": "message", "content": [{"type": part, part.trim_start_matches("output_"): "x"}]});
+        json!({"output": [message], "incomplete_details": {"reason": reason}})
+    };
+    let local = |reason| json!({"choices": [{"message": {"content": "x"}, "finish_reason": reason}]});
+    for (provider, body, stop) in [
+        ("anthropic", claude("end_turn"), Stop::Complete),
+        ("anthropic", claude("max_tokens"), Stop::Truncated),
+        ("anthropic", claude("refusal"), Stop::Refused),
+        ("openai", gpt("", "output_text"), Stop::Complete),
+        ("openai", gpt("", "refusal"), Stop::Refused),
+        ("openai", gpt("content_filter", "output_text"), Stop::Refused),
+        ("openai-compatible", local(""), Stop::Complete),
+        ("openai-compatible", local("content_filter"), Stop::Refused),
+    ] {
+        let reply = outcome(provider, Turn::raw(200, [body.to_string()])).unwrap();
+        assert_eq!((reply.text.as_str(), reply.stop), ("x", stop), "{body}");
+    }
+    assert!(outcome("anthropic", Turn::events([claude("pause_turn")])).unwrap().commentary);
+    assert!(outcome("anthropic", Turn::events([claude("schema_enforcement_failed")])).is_err());
+}
+
+#[test]
+fn reasoning_that_could_not_be_sent_back_is_not_kept() {
+    let call = json!({"type": "function_call", "id": "fc_1", "call_id": "a", "name": "add", "arguments": "{}"});
+    let sealed = json!({"type": "reasoning", "id": "rs_1", "encrypted_content": "x"});
+    for output in [json!([sealed]), json!([{"type": "reasoning", "id": "rs_1"}, call])] {
+        assert_eq!(outcome("openai", Turn::events([json!({"output": output})])).unwrap().native, None);
+    }
+}
+
+#[test]
+fn cost_counts_cached_input_at_its_own_price() {
+    let usage = json!({"input_tokens": 100, "cache_read_input_tokens": 1000, "cache_creation_input_tokens": 400, "output_tokens": 50});
+    let server =
+        FakeModel::playing([Turn::events([json!({"type": "message", "stop_reason": "end_turn", "usage": usage})])]);
+    let client = Client::with(&server, "anthropic", json!({"price": {"input": 10, "cached_input": 1, "output": 100}}));
+    let usage = client.ask().unwrap().usage;
+    assert_eq!((usage.input_tokens, usage.cached_tokens), (1500, 1000));
+    assert_eq!(usage.cost_usd, Some((1000.0 + 1000.0 + 5000.0 + 5000.0) / 1e6));
+    assert!(client.model.knows_cost() && !Client::new(&server, "anthropic").model.knows_cost());
+}
+
+#[test]
+fn without_token_counts_the_cost_is_unknown_and_the_user_is_told_once() {
+    let server = FakeModel::answering(|_| chat([json!({"content": "hi"})]));
+    let client = Client::with(&server, "openai-compatible", json!({"price": {"input": 1, "output": 1}}));
+    assert_eq!([client.ask().unwrap().usage.cost_usd, client.ask().unwrap().usage.cost_usd], [None, None]);
+    let [warning] = &client.heard(EventKind::Warning)[..] else { panic!("expected one warning") };
+    assert_contains(warning, "no token counts");
+}
+
+proptest! {
+    #![proptest_config(seeded())]
+
+    #[test]
+    fn garbage_is_an_error(provider in prop::sample::select(&PROVIDERS[..]), start in "(data: )?", bytes: Vec<u8>) {
+        prop_assert!(outcome(provider, Turn::raw(200, [start.into_bytes(), bytes])).is_err());
+    }
+}
