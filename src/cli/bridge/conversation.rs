@@ -1,0 +1,54 @@
+//! What one `FaradayAgent` stands for.
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::run;
+use crate::config::Settings;
+use crate::conversation::Message;
+use crate::error::{Error, Result};
+use crate::record::{EventLog, Identity};
+use crate::run::context::{self, Earlier};
+use crate::run::{Chat, Engine, Extras, Finished, Query, Session};
+use crate::tools::Tool;
+
+pub struct Conversation {
+    pub settings: Settings,
+    /// The ids of the first run.
+    pub first: Identity,
+    pub mode: Option<String>,
+    pub restores: bool,
+    pub seed: Vec<Message>,
+    pub tools: Vec<Arc<dyn Tool>>,
+    /// Opened by a turn, so that a failure to start is that turn's error, and the next one tries again.
+    pub session: Option<Session>,
+}
+
+impl Conversation {
+    pub async fn ask(&mut self, query: Query, events: &Arc<EventLog>, cancel: &CancellationToken) -> Result<Finished> {
+        let cancelled = || Error::failed("the run was cancelled");
+        if cancel.is_cancelled() {
+            return Err(cancelled());
+        }
+        let session = match self.session.take() {
+            Some(session) => session,
+            None => cancel.run_until_cancelled(self.open(events)).await.ok_or_else(cancelled)??,
+        };
+        self.session.insert(session).ask(query, events, cancel).await
+    }
+
+    pub async fn close(self) {
+        if let Some(session) = self.session {
+            run::close(session).await;
+        }
+    }
+
+    async fn open(&self, events: &Arc<EventLog>) -> Result<Session> {
+        let (reporter, extras) = (events.reporter(), Extras { tools: self.tools.clone(), asker: None });
+        let engine = Engine::start(self.settings.clone(), extras, &reporter).await?;
+        let stored = context::recall(&engine, self.restores.then_some(&self.first.chat_id), &reporter).await?;
+        let earlier = stored.followed_by(Earlier { messages: self.seed.clone(), run: None });
+        Ok(Session::new(engine, Chat { mode: self.mode.clone(), earlier, snapshot: None }))
+    }
+}
