@@ -149,17 +149,18 @@ def _describe(error: BaseException) -> str:
 
 
 def _import(name: str) -> ModuleType:
+    """A file that is named twice, in whatever way, is imported once."""
     import importlib.machinery
     import importlib.util
 
-    path = os.path.abspath(os.path.expanduser(name))
-    if not (name.endswith(".py") or os.sep in name):
-        return importlib.import_module(name)
-    if os.path.isdir(path):
-        path = os.path.join(path, "__init__.py")
+    is_path = name.endswith(".py") or os.sep in name
+    path = os.path.expanduser(name) if is_path else getattr(importlib.util.find_spec(name), "origin", None) or name
+    path = os.path.abspath(os.path.join(path, "__init__.py") if os.path.isdir(path) else path)
     for module in list(sys.modules.values()):
         if getattr(module, "__dict__", {}).get("__file__") == path:
             return module
+    if not is_path:
+        return importlib.import_module(name)
     # Like a script, it can import its neighbours. Its own name stays clear of every other module's.
     sys.path.append(os.path.dirname(path))
     label = f"faraday_tool_module_{len(sys.modules)}"
@@ -184,8 +185,8 @@ def _load(names: list[str]) -> Tools:
                 continue
             found = Tools(getattr(module, "EXTRA_TOOLS", []), getattr(module, "EXTRA_TOOL_HANDLERS", {}))
             encode(found.offer())
-            for clash in handlers.keys() & found._handlers.keys():
-                raise ImportError(f"two tools are named `{clash}`: an earlier module has one too")
+            if clashes := handlers.keys() & found._handlers.keys():
+                raise ImportError(f"two tools are named `{min(clashes)}`: an earlier module has one too")
         except BaseException as error:
             raise ImportError(f"{name}:\n{_describe(error)}") from None
         modules.append(module)
