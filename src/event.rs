@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::conversation::ToolResult;
+use crate::conversation::{ToolCall, ToolResult};
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 pub struct Event {
@@ -45,6 +45,15 @@ pub enum EventKind {
 }
 
 impl EventKind {
+    pub fn plan_of(call: &ToolCall) -> Self {
+        Self::ToolPlan {
+            tool_call_id: call.id.clone(),
+            tool_call_name: call.name.clone(),
+            display_tool_name: call.name.clone(),
+            tool_call_arguments: call.arguments.clone(),
+        }
+    }
+
     pub fn output_of(result: &ToolResult) -> Self {
         let (tool_call_id, added_files) = (result.call_id.clone(), result.files.clone());
         Self::ToolOutput { tool_call_id, has_error: result.is_error, added_files }

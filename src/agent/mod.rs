@@ -104,7 +104,9 @@ impl<'a> Agent<'a> {
                 }
             }
         };
+        tracing::debug!(usage = ?reply.usage, stop = ?reply.stop, calls = reply.calls.len(), "the model has replied");
         reply.usage.requests = 1;
+        self.secrets.scrub_reply(&mut reply);
         if answer_now {
             // Not every server honours the ban on calls.
             reply = Reply { calls: Vec::new(), native: None, commentary: false, ..reply };
@@ -119,31 +121,18 @@ impl<'a> Agent<'a> {
 
     async fn call(&mut self, call: &ToolCall) -> Result<()> {
         let reporter = self.context.reporter;
-        let (plan, content) = self.plan(call);
-        reporter.emit(plan, content);
+        reporter.emit(EventKind::plan_of(call), code_of(call).map_or_else(|| call.arguments.clone(), |(_, code)| code));
         let context = CallContext { call_id: &call.id, ..self.context };
         let mut result = match self.meter.deadline().bound(self.tools.call(call, &context)).await {
             Some(result) => result?,
             None => ToolResult::failure(call, "Stopped: the run's time is up."),
         };
+        tracing::debug!(tool = call.name, bytes = result.text.len(), "a call has finished");
         self.secrets.scrub(&mut result.text);
         let (output, text) = (EventKind::output_of(&result), result.text.clone());
         self.add(Message::Tool(result))?;
         reporter.emit(output, text);
         Ok(())
-    }
-
-    fn plan(&self, call: &ToolCall) -> (EventKind, String) {
-        let mut arguments = call.arguments.clone();
-        self.secrets.scrub(&mut arguments);
-        let content = code_of(call).map_or_else(|| arguments.clone(), |(_, code)| code);
-        let plan = EventKind::ToolPlan {
-            tool_call_id: call.id.clone(),
-            tool_call_name: call.name.clone(),
-            display_tool_name: call.name.clone(),
-            tool_call_arguments: arguments,
-        };
-        (plan, content)
     }
 
     async fn best_answer(&mut self, limit: Limit) -> Result<Option<String>> {

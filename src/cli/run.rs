@@ -99,7 +99,9 @@ impl Args {
             [] if config.batch.has_prompts() => Ok(Job::Batch),
             [] => match &config.query {
                 Some(query) => Ok(Job::Query(query.clone())),
-                None if std::io::stdin().is_terminal() && !self.format.json => Ok(Job::Chat),
+                None if self.remote.server.is_some() || (std::io::stdin().is_terminal() && !self.format.json) => {
+                    Ok(Job::Chat)
+                }
                 None => Err(Error::usage("there is no prompt, and no terminal to chat in")
                     .hint("ask a question: faraday run \"…\"; or pipe one in: faraday run -")),
             },

@@ -3,10 +3,9 @@
 use serde_json::Value;
 
 use super::{Config, Env, TextOr};
+use crate::conversation::Reply;
 
 const REDACTED: &str = "[redacted]";
-/// Shorter values are placeholders such as `EMPTY`, and would match ordinary text.
-const SHORTEST_SECRET: usize = 8;
 /// The settings whose entries the user names, and which may therefore hold anything.
 const OPEN_SETTINGS: &[&str] = &["env", "headers", "default_headers", "default_query"];
 
@@ -21,14 +20,17 @@ impl Secrets {
             TextOr::Text(_) => None,
         });
         let keys = models.chain([&config.llm]).filter_map(|llm| env.get(llm.api_key_env.as_ref()?));
-        let named = env.variables().filter(|(name, _)| names_a_secret(name)).map(|(_, value)| value);
-        let mut values: Vec<String> = keys.chain(named).map(|value| value.trim().to_owned()).collect();
+        let named =
+            |is_it: fn(&str) -> bool| env.variables().filter(move |(name, _)| is_it(name)).map(|(_, value)| value);
+        let mut values: Vec<String> =
+            keys.chain(named(|name| name.ends_with("API_KEY"))).map(|key| key.trim().into()).collect();
+        values.extend(named(names_a_secret).filter(|value| looks_generated(value)).map(String::from));
         values.extend(env.variables().filter_map(|(_, value)| url_password(value)));
         visit_secrets(&mut to_json(config), false, &mut |secret| {
             values.extend(secret.rsplit(' ').next().map(str::to_owned));
             values.extend(url_password(secret));
         });
-        values.retain(|value| value.len() >= SHORTEST_SECRET && !value.starts_with('/'));
+        values.retain(|value| !is_a_word(value));
         // A secret that contains another must go first.
         values.sort_by_key(|value| std::cmp::Reverse(value.len()));
         Self(values)
@@ -38,6 +40,17 @@ impl Secrets {
         for secret in &self.0 {
             if text.contains(secret) {
                 *text = text.replace(secret, REDACTED);
+            }
+        }
+    }
+
+    pub fn scrub_reply(&self, reply: &mut Reply) {
+        let arguments = reply.calls.iter_mut().map(|call| &mut call.arguments);
+        for text in arguments.chain([&mut reply.text, &mut reply.reasoning]) {
+            if self.0.iter().any(|secret| text.contains(secret)) {
+                self.scrub(text);
+                // It repeats the text, under a signature.
+                reply.native = None;
             }
         }
     }
@@ -67,6 +80,17 @@ fn names_a_secret(name: &str) -> bool {
     const WORDS: &[&str] =
         &["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIALS", "AUTHORIZATION", "COOKIE", "SIG"];
     name.to_uppercase().split(['_', '-']).any(|word| WORDS.contains(&word))
+}
+
+/// Placeholders such as `EMPTY` or `anything` guard nothing, and hiding them would garble ordinary text.
+fn is_a_word(value: &str) -> bool {
+    value.len() < 8 || (value.len() < 16 && value.chars().all(char::is_alphabetic))
+}
+
+/// Tells a token from `SORT_KEY=molecular_weight` or a key's path.
+fn looks_generated(value: &str) -> bool {
+    let shortest = if value.contains(|c: char| c.is_ascii_digit()) { 12 } else { 24 };
+    value.len() >= shortest && !value.starts_with(['/', '~'])
 }
 
 fn url_password(text: &str) -> Option<String> {

@@ -36,10 +36,7 @@ impl Session {
                 self.warn_of(Err(error));
             }
         }
-        [&mut result.solution, &mut result.error]
-            .into_iter()
-            .flatten()
-            .for_each(|text| self.engine.secrets.scrub(text));
+        result.error.iter_mut().for_each(|text| self.engine.secrets.scrub(text));
         result.network = self.gateway.take_contacts();
         result.usage = run.journal.transcript().usage();
         result.duration_seconds = run.clock.elapsed().as_millis() as f64 / 1000.0;

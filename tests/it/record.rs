@@ -89,7 +89,7 @@ fn needs_harbor_its_validator_accepts_the_trajectory_of_a_run_and_of_its_follow_
 fn no_key_is_in_the_record_the_terminal_or_the_conversation() {
     let header = "hidden-header-value";
     let model = FakeModel::playing([
-        Turn::bash("cat notes.txt; env; cat .env"),
+        Turn::bash(&format!("cat notes.txt; env; cat .env # {KEY}")),
         Turn::error(401, &format!("Incorrect API key: {KEY}")),
     ]);
     let project = Project::new().model(&model).config(json!({"llm": {"default_headers": {"x-api-token": header}}}));
@@ -103,6 +103,15 @@ fn no_key_is_in_the_record_the_terminal_or_the_conversation() {
         assert!(![KEY, header, "other-secret-value"].iter().any(|secret| text.contains(secret)), "{text}");
     }
     assert_contains(&model.last_request().results()[0], "my key is [redacted]");
+}
+
+#[test]
+fn ordinary_words_are_not_taken_for_keys() {
+    let text = "sort anything by molecular_weight in postgres";
+    let project = Project::new().script(json!([{"bash": format!("echo {text}")}, {"say": "{{ output }}"}]));
+    let project =
+        project.env("SORT_KEY", "molecular_weight").env("DB_PASSWORD", "postgres").env("OPENAI_API_KEY", "anything");
+    assert_eq!(project.run(&["Say it"]).exits(0).stdout.trim(), text);
 }
 
 /// Runs until the second call is under way, and then sends `signal`.
