@@ -82,23 +82,35 @@ impl Gateway {
     /// Judges and records one connection. `agent` is the client's name for itself, which only words the remedy.
     pub(super) async fn admit(&self, scheme: &str, target: &Target, agent: &str) -> Result<Route, Denial> {
         let route = self.route(scheme, target, agent).await;
-        self.ledger().count(target, !matches!(route, Err(Denial::Refused(_))));
-        if let Err(Denial::Refused(reason)) = &route
-            && self.ledger().should_warn(target)
-        {
-            self.reporter.warning(reason);
+        match &route {
+            Err(Denial::Refused(reason)) => self.record_refusal(target, reason),
+            _ => self.record(target),
         }
         route
     }
 
+    fn record_refusal(&self, target: &Target, reason: &str) {
+        self.ledger().count(target, false);
+        if self.ledger().should_warn(target) {
+            self.reporter.warning(reason);
+        }
+    }
+
+    async fn user_allows(&self, target: &Target) -> bool {
+        let waiting = Unanswered { gateway: self, target };
+        let allows = self.network.consent.allows(&target.host(), &self.reporter).await;
+        std::mem::forget(waiting);
+        allows
+    }
+
     async fn route(&self, scheme: &str, target: &Target, agent: &str) -> Result<Route, Denial> {
-        let Network { policy, consent, proxies, resolver } = &*self.network;
+        let Network { policy, proxies, resolver, .. } = &*self.network;
         let refuse = |why: String| Err(Denial::Refused(format!("The connection to {target} was refused: {why}.")));
         // The name is judged before it is resolved, since a lookup alone can carry data out.
         let verdict = policy.judge(target);
         match verdict {
             Verdict::Off => return refuse("execution.network is none".into()),
-            Verdict::Unlisted if !consent.allows(&target.host(), &self.reporter).await => {
+            Verdict::Unlisted if !self.user_allows(target).await => {
                 return refuse(remedy_for_unlisted(target, agent));
             }
             _ => {}
@@ -129,6 +141,24 @@ impl Gateway {
 
     pub(super) fn ledger(&self) -> MutexGuard<'_, Ledger> {
         self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Dropped if the code gives up while the user is being asked, which would else look like a slow server.
+struct Unanswered<'a> {
+    gateway: &'a Gateway,
+    target: &'a Target,
+}
+
+impl Drop for Unanswered<'_> {
+    fn drop(&mut self) {
+        let Self { gateway, target } = self;
+        let reason = format!(
+            "The connection to {target} ended before the user said whether to allow it. Try again with a longer \
+             timeout, or add it to execution.allow_hosts in faraday.yaml."
+        );
+        gateway.record_refusal(target, &reason);
+        gateway.ledger().tell_model(&reason);
     }
 }
 

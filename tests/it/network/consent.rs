@@ -5,10 +5,11 @@ use std::sync::{Arc, Mutex};
 
 use faraday::network::{Answer, Asker};
 use futures::future::join_all;
+use tokio::sync::Notify;
 
 use super::gateway::{Bench, Setup};
 use super::site::Site;
-use crate::support::{assert_contains, read, read_json};
+use crate::support::{assert_contains, read, read_json, wait_until};
 
 fn user(answer: Answer) -> (Option<Asker>, Arc<Mutex<Vec<String>>>) {
     let questions = Arc::<Mutex<Vec<_>>>::default();
@@ -72,4 +73,22 @@ async fn a_damaged_file_of_answers_is_named_and_left_as_it_is() {
     assert!(bench.get("data.test", site.port).await.ends_with("data"));
     assert_contains(&bench.warnings.lock().unwrap()[0], "allowed_hosts.json");
     assert_eq!(read(file), "{oops");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn code_that_gives_up_before_the_answer_is_told_why() {
+    let (site, home, asked) = (Site::saying("data"), tempfile::tempdir().unwrap(), Arc::new(Notify::new()));
+    let question = asked.clone();
+    let absent: Asker = Arc::new(move |_| {
+        question.notify_one();
+        Box::pin(std::future::pending())
+    });
+    let bench = start(&site, home.path(), Some(absent));
+    tokio::select! {
+        reply = bench.get("data.test", site.port) => panic!("nobody has answered, yet the reply is {reply}"),
+        () = asked.notified() => {}
+    }
+    let is_told = || bench.gateway.take_refusals().iter().any(|text| text.contains("ended before the user said"));
+    wait_until("the model is told", is_told);
+    assert!(!bench.gateway.take_contacts()[0].allowed);
 }
