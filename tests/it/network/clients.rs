@@ -56,6 +56,7 @@ pub fn are_refused_with_the_remedy(project: Project) {
 
 mod needs_docker {
     use super::*;
+    use crate::sandbox::docker_project;
 
     /// Runs a command on a terminal of its own, and declines each question.
     const TERMINAL: &str = r#"
@@ -75,24 +76,20 @@ except OSError:
 print(shown.decode(errors="replace"))
 "#;
 
-    fn docker() -> Project {
-        Project::new().config(json!({"execution": {"backend": "docker"}}))
-    }
-
     #[test]
     fn curl_pip_requests_and_urllib_work_unchanged() {
-        work_unchanged(docker());
+        work_unchanged(docker_project());
     }
 
     #[test]
     fn an_unlisted_host_is_refused_with_the_remedy() {
-        are_refused_with_the_remedy(docker());
+        are_refused_with_the_remedy(docker_project());
     }
 
     #[test]
     fn a_user_at_a_terminal_is_asked_once() {
         let fetch = "for n in 1 2 3; do curl -s http://data.test/ & done; wait";
-        let project = docker().env("TERM", "xterm").script(json!([{"bash": fetch}, {"say": "Finished"}]));
+        let project = docker_project().env("TERM", "xterm").script(json!([{"bash": fetch}, {"say": "Finished"}]));
         let faraday = project.command(&[]);
         let mut command = Command::new("python3");
         command.args(["-c", TERMINAL]).arg(faraday.get_program()).args(["run", "a question"]);
