@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use reqwest::header::RETRY_AFTER;
 use reqwest::{Client, RequestBuilder};
 use tokio::sync::OnceCell;
 use tokio::time::{Instant, sleep_until};
@@ -12,6 +11,7 @@ use url::Url;
 
 use super::reply::Reply;
 use crate::error::{Context, Error, Result, nearest};
+use crate::model::retry_after;
 use crate::network::{Gateway, Target};
 use crate::tools::extract;
 
@@ -19,7 +19,7 @@ const ATTEMPTS: u32 = 3;
 const TIMEOUT: Duration = Duration::from_secs(35);
 /// A service that asks for a longer pause is reported as throttled, and left alone for that long.
 const LONGEST_WAIT: Duration = Duration::from_secs(20);
-const LONGEST_PAUSE_SECONDS: u64 = 3600;
+const LONGEST_PAUSE: Duration = Duration::from_secs(3600);
 
 pub struct Service {
     /// Its key in `service_urls`.
@@ -105,8 +105,7 @@ impl Caller<'_> {
             let (status, headers) = (response.status(), response.headers().clone());
             // PubChem throttles with 503, and blocks those who persist.
             if matches!(status.as_u16(), 429 | 502 | 503) {
-                let asked = headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse::<u64>().ok());
-                self.pause(Duration::from_secs(asked.unwrap_or(attempt.into()).min(LONGEST_PAUSE_SECONDS)));
+                self.pause(retry_after(&headers).unwrap_or(Duration::from_secs(attempt.into())).min(LONGEST_PAUSE));
                 if attempt < ATTEMPTS {
                     continue;
                 }
