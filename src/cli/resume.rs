@@ -3,11 +3,11 @@
 use super::display::Format;
 use super::run::{Watched, watch};
 use super::{Exit, Invocation, batch};
-use crate::config::{Location, Overrides};
-use crate::error::{Error, Result};
+use crate::config::Overrides;
+use crate::error::Result;
 use crate::record::RunFolder;
-use crate::record::find::find_run;
-use crate::record::store::fetch;
+use crate::record::find::locate;
+use crate::record::store::check_out;
 use crate::run::{Chat, Query};
 
 #[derive(clap::Args)]
@@ -21,10 +21,10 @@ pub struct Args {
 
 pub async fn run(Args { target, format }: Args, invocation: &Invocation) -> Result<Exit> {
     let env = &invocation.env;
-    let path = match target.parse().map_err(Error::usage)? {
-        Location::Folder(path) if env.path(&path).is_dir() => env.path(path),
-        Location::Folder(_) => find_run(&target, &invocation.settings(Overrides::default())?).await?.path().into(),
-        stored => fetch(&stored, env).await?,
+    // A folder needs no config, and the one here may have nothing to do with it.
+    let path = match env.path(&target) {
+        folder if folder.is_dir() => folder,
+        _ => check_out(&locate(&target, &invocation.settings(Overrides::default())?).await?, env).await?,
     };
     // A run of a batch is resumed with its batch, which has the snapshot and the summary.
     if let Some(batch) = path.ancestors().take(2).find(|folder| batch::is_batch(folder)) {

@@ -6,7 +6,7 @@ use super::output::{self, BAD, BOLD, DIM, GOOD, paint, printable};
 use super::{Exit, Invocation};
 use crate::config::{Location, Overrides, Settings};
 use crate::error::{Check, Context, Error, Result};
-use crate::record::store::Store;
+use crate::record::store::{Store, clear_cache};
 use crate::workspace::Cleaned;
 use crate::{model, sandbox, tools, workspace};
 
@@ -87,6 +87,7 @@ pub async fn clean(overrides: Overrides, invocation: &Invocation) -> Result<Exit
     // Only the engine can empty what is stuck. If it is down, that is said after all else is done.
     let sandboxes = sandbox::clean(&settings, &stuck).await;
     copies.extend(workspace::clean(&settings).await?.removed);
+    copies.extend(clear_cache(&settings.env));
     let removed: Vec<_> =
         sandboxes.iter().flatten().cloned().chain(copies.iter().map(|copy| settings.env.show(copy))).collect();
     removed.iter().for_each(|thing| output::print(&format!("Removed {}", printable(thing))));

@@ -107,7 +107,7 @@ impl Engine {
     }
 
     fn store_for(&self, path: &Path) -> Option<&Store> {
-        self.store.as_deref().filter(|store| path.starts_with(store.staging()))
+        self.store.as_deref().filter(|store| store.holds(path))
     }
 }
 

@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 
 use super::Session;
-use super::session::Stage;
+use super::stage::Stage;
 use super::start::Run;
 use super::verify::verify;
 use crate::agent::Ending;

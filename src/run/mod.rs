@@ -9,6 +9,7 @@ mod engine;
 mod finish;
 pub mod replay;
 mod session;
+mod stage;
 mod start;
 mod verify;
 

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio_util::sync::CancellationToken;
 
 use super::context::Earlier;
+use super::stage::Stage;
 use super::start::Run;
 use super::{Engine, Finished, Query};
 use crate::agent::{Agent, Ending, Equipment};
@@ -16,7 +17,7 @@ use crate::network::Gateway;
 use crate::record::{EventLog, RunFolder, RunResult, Status, lock_folder};
 use crate::sandbox::Sandbox;
 use crate::tools::CallContext;
-use crate::workspace::{Mirror, Snapshot, Workspace};
+use crate::workspace::Snapshot;
 
 /// What a conversation starts from.
 #[derive(Clone, Default)]
@@ -39,14 +40,6 @@ pub struct Session {
     pub(super) reporter: Reporter,
     audience: Arc<Mutex<Reporter>>,
     uploaded: Vec<PathBuf>,
-}
-
-/// Where the code runs. The first turn sets it up.
-pub(super) struct Stage {
-    pub workspace: Arc<Workspace>,
-    /// Of the latest turn.
-    pub mirror: Mirror,
-    pub sandbox: Option<Sandbox>,
 }
 
 impl Session {

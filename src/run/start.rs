@@ -1,4 +1,4 @@
-//! Getting a run under way, new or resumed: its folder, its files, its sandbox and its journal.
+//! Getting a run under way, new or resumed: its folder, its journal and its metadata.
 
 use std::fs::File;
 use std::path::PathBuf;
@@ -7,21 +7,14 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use super::session::Stage;
+pub(super) use super::stage::FRESH_SANDBOX;
 use super::{Query, Session};
 use crate::agent::{Briefing, Reading, system_prompt};
 use crate::config::Location;
 use crate::conversation::{Message, ToolResult, unanswered_calls};
 use crate::error::{Error, Result};
-use crate::record::store::fetch;
 use crate::record::{EventLog, FORMAT, Identity, Journal, Metadata, RunFolder, Verifier, lock_folder};
-use crate::sandbox::{Sandbox, SandboxSpec};
-use crate::util::{blocking, name_some};
-use crate::workspace::{Mirror, Snapshot, Workspace};
-
-/// Replay starts a new sandbox at a note that says this.
-pub(super) const FRESH_SANDBOX: &str =
-    "This is a new sandbox: Python variables, imports and running processes are gone.";
+use crate::workspace::Snapshot;
 
 /// A run that is under way.
 pub(super) struct Run {
@@ -117,95 +110,6 @@ impl Session {
         journal.append(Message::Note { text })
     }
 
-    /// The folder of the chat's last turn, if it can still be had.
-    async fn previous_folder(&self) -> Option<RunFolder> {
-        let fetched = fetch(self.chat.earlier.run.as_ref()?, &self.engine.settings.env).await;
-        let folder = fetched.ok().map(RunFolder::at).filter(|folder| folder.path().is_dir());
-        if folder.is_none() {
-            self.reporter.warning("The previous turn's run folder is gone, so its files are not brought back.");
-        }
-        folder
-    }
-
-    async fn snapshot_with(&self, files: &[PathBuf], previous: Option<&RunFolder>) -> Result<Arc<Snapshot>> {
-        if let Some(stage) = &self.stage {
-            return Ok(stage.workspace.snapshot().clone());
-        }
-        if let Some(shared) = &self.chat.snapshot {
-            return Ok(shared.clone());
-        }
-        // Files added in earlier turns stay. A stranger's run cannot name files of this machine.
-        let settings = &self.engine.settings;
-        let previous = previous.filter(|folder| folder.is_own(&settings.env)).and_then(|folder| folder.metadata().ok());
-        let is_replaced = |old: &PathBuf| files.iter().any(|new| new.file_name() == old.file_name());
-        let kept = previous.into_iter().flat_map(|metadata| metadata.workspace.added_files);
-        let files: Vec<_> = kept.filter(|old| old.exists() && !is_replaced(old)).chain(files.iter().cloned()).collect();
-        let snapshot = Snapshot::take(settings, &files).await?;
-        snapshot.notices().iter().for_each(|notice| self.reporter.warning(notice));
-        Ok(snapshot)
-    }
-
-    /// Gives the run a sandbox with its files. Returns what the model should know about them.
-    async fn furnish(
-        &mut self,
-        folder: &RunFolder,
-        snapshot: &Arc<Snapshot>,
-        previous: Option<RunFolder>,
-        metadata: &Metadata,
-    ) -> Result<Vec<String>> {
-        let has_previous = previous.is_some();
-        let (path, base) = (folder.path().to_owned(), snapshot.clone());
-        let (mirror, left_out) = blocking(move || {
-            let mirror = Mirror::open(&path, base)?;
-            let left_out = previous.map(|previous| mirror.inherit(previous.path())).transpose()?;
-            Ok((mirror, left_out.unwrap_or_default()))
-        })
-        .await?;
-
-        if let Some(stage) = &mut self.stage {
-            stage.mirror = mirror.clone();
-            let Some(sandbox) = &stage.sandbox else { return Ok(Vec::new()) };
-            sandbox.switch_mirror(mirror);
-            return Ok(note_of_added(&sandbox.add_files(&metadata.added_files).await?).into_iter().collect());
-        }
-        let workspace = Workspace::new(snapshot.clone());
-        let sandbox = self.engine.launcher.clone().map(|launcher| {
-            Sandbox::start(SandboxSpec {
-                launcher,
-                settings: self.engine.settings.clone(),
-                workspace: workspace.clone(),
-                mirror: mirror.clone(),
-                gateway: self.gateway.clone(),
-                reporter: self.reporter.clone(),
-                name: metadata.query_id.clone(),
-            })
-        });
-        self.stage = Some(Stage { workspace, mirror, sandbox });
-
-        let has_run_code = self.chat.earlier.messages.iter().any(|message| matches!(message, Message::Tool(_)));
-        let names: Vec<_> =
-            metadata.added_files.iter().filter_map(|file| file.file_name().map(PathBuf::from)).collect();
-        let mut notes = Vec::from_iter(note_of_added(&names));
-        if has_run_code {
-            notes.push(FRESH_SANDBOX.to_owned());
-            notes.push(match has_previous {
-                true => "agent_outputs and your edits to the workspace are back from the earlier turns.".into(),
-                false => "The files of the earlier turns are not here.".into(),
-            });
-        }
-        if !left_out.is_empty() {
-            let names: Vec<_> = left_out.iter().map(|path| path.to_string_lossy()).collect();
-            let note =
-                format!("The user's version stands, since they changed it after your edit: {}.", name_some(&names, 20));
-            self.reporter.warning(format!(
-                "Earlier edits are left out where you have changed the file since: {}.",
-                name_some(&names, 20)
-            ));
-            notes.push(note);
-        }
-        Ok(notes)
-    }
-
     fn describe(&self, query: &Query, added_files: &[PathBuf], snapshot: &Snapshot, identity: &Identity) -> Metadata {
         let settings = &self.engine.settings;
         let config = &settings.config;
@@ -244,9 +148,4 @@ impl Session {
             settings: settings.record(),
         }
     }
-}
-
-fn note_of_added(files: &[PathBuf]) -> Option<String> {
-    let names: Vec<_> = files.iter().map(|file| file.to_string_lossy()).collect();
-    (!names.is_empty()).then(|| format!("With this question the user added: {}.", name_some(&names, 50)))
 }
