@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::{Mutex, watch};
@@ -13,8 +13,8 @@ use super::channel::garbled;
 use super::frame::LARGEST_PAYLOAD;
 use super::keeper::Keeper;
 use super::output::Outcome;
-use super::session::Session;
-use super::tracker::{Scope, Synced, Tracker};
+use super::saving::{keep_saving, save, sync};
+use super::tracker::{Scope, Synced};
 use super::transfer::{read_file, upload};
 use super::{Instance, Launch, Launcher};
 use crate::config::Settings;
@@ -26,10 +26,6 @@ use crate::workspace::{Change, Entry, Kind, Mirror, OUTPUTS, Workspace};
 
 /// How far a guest may overrun a call's timeout before it is given up.
 const OVERRUN: Duration = Duration::from_secs(120);
-/// How long after a call the rest of the workspace is saved.
-const SAVE_DELAY: Duration = Duration::from_secs(1);
-/// For what can safely be done again when the connection drops.
-const ATTEMPTS: usize = 8;
 const LARGEST_CODE: usize = LARGEST_PAYLOAD / 2;
 
 pub struct SandboxSpec {
@@ -153,7 +149,7 @@ impl Sandbox {
     /// A file as code sees it. A relative path starts at the workspace.
     pub async fn read_file(&self, path: impl AsRef<Path>, limit: u64) -> Result<Vec<u8>> {
         let path = path.as_ref();
-        let read = persist(&self.keeper, |session| async move { read_file(&session.channel, path, limit).await });
+        let read = self.keeper.persist(|session| async move { read_file(&session.channel, path, limit).await });
         read.await.with_context(|| format!("cannot read {}", path.display()))
     }
 
@@ -165,7 +161,7 @@ impl Sandbox {
             let inside = file.strip_prefix(&snapshot.origin().source).ok().filter(|path| path.file_name().is_some());
             let name = inside.or(file.file_name().map(Path::new));
             let name = name.ok_or_else(|| Error::usage(format!("cannot add {}: name a file", file.display())))?;
-            let added = persist(&self.keeper, |session| async move {
+            let added = self.keeper.persist(|session| async move {
                 let place = match (snapshot.is_bound(), inside) {
                     (true, Some(_)) => return Ok(name.into()),
                     // The workspace is the user's own folder, and no place for a copy.
@@ -185,10 +181,7 @@ impl Sandbox {
     /// Mirrors everything now. What cannot be saved is reported as a warning.
     pub async fn save(&self) -> Result<Saved> {
         self.is_unsaved.send_replace(false);
-        // A sandbox that has not started yet has nothing to save, and is not waited for.
-        if self.keeper.has_started() {
-            tokio::try_join!(save(&self.keeper, Scope::Outputs), save(&self.keeper, Scope::Rest))?;
-        }
+        tokio::try_join!(save(&self.keeper, Scope::Outputs), save(&self.keeper, Scope::Rest))?;
         let mirror = self.keeper.mirror();
         blocking(move || Ok(Saved { outputs: mirror.outputs(), changes: mirror.changes() })).await
     }
@@ -206,7 +199,7 @@ impl Sandbox {
             return Err(Error::transient("the verifier was not run, since the model's processes could not be ended"));
         }
         let folder = guest.scratch.join(format!("verify-{}", uuid::Uuid::new_v4().simple()));
-        let sent = persist(&self.keeper, |session| {
+        let sent = self.keeper.persist(|session| {
             let (folder, answer, files) = (&folder, answer.to_owned(), files.map(Path::to_owned));
             async move {
                 let sent = upload(&session.channel, folder, move |upload| {
@@ -251,48 +244,5 @@ impl Sandbox {
         let instance = keeping.as_mut()?.await.ok().flatten();
         *keeping = None;
         instance
-    }
-}
-
-/// Does `work` again if the connection drops under it.
-async fn persist<T, F: Future<Output = Result<T>>>(keeper: &Keeper, work: impl Fn(Arc<Session>) -> F) -> Result<T> {
-    for _ in 1..ATTEMPTS {
-        let session = keeper.session().await?;
-        let done = work(session.clone()).await;
-        if done.is_ok() || !session.has_ended() {
-            return done;
-        }
-    }
-    work(keeper.session().await?).await
-}
-
-async fn sync(keeper: &Keeper, scope: Scope) -> Result<Synced> {
-    persist(keeper, |session| async move {
-        let tracker = if scope == Scope::Outputs { &session.files.outputs } else { &session.files.rest };
-        Tracker::sync(tracker, &session.channel, keeper.mirror()).await
-    })
-    .await
-}
-
-async fn save(keeper: &Keeper, scope: Scope) -> Result<()> {
-    let problems = sync(keeper, scope).await.context("cannot save the sandbox's files")?.problems;
-    if !problems.is_empty() {
-        keeper.launch.reporter.warning(name_some(&problems, 5));
-    }
-    Ok(())
-}
-
-/// Saves the rest of the workspace soon after calls, so that a crash loses little.
-async fn keep_saving(keeper: Arc<Keeper>, is_unsaved: watch::Sender<bool>) {
-    let (mut changes, mut delay) = (is_unsaved.subscribe(), SAVE_DELAY);
-    while changes.wait_for(|is_unsaved| *is_unsaved).await.is_ok() {
-        tokio::time::sleep(delay).await;
-        if is_unsaved.send_replace(false) {
-            let started = Instant::now();
-            // The save at the end of the run reports it, if it lasts.
-            let _ = save(&keeper, Scope::Rest).await;
-            // A large workspace is listed for a tenth of the time at most.
-            delay = (started.elapsed() * 10).clamp(SAVE_DELAY, SAVE_DELAY * 120);
-        }
     }
 }

@@ -69,6 +69,8 @@ impl Launcher for Host {
         let mut command = Command::new(&self.python);
         command.args(&guest::command()[1..]).current_dir(&settings.env.cwd);
         command.env_clear().envs(inherited).envs(guest::startup_env(settings)?);
+        // Or macOS ends a forked Python as soon as it asks for the system's proxy.
+        command.envs(cfg!(target_os = "macos").then_some(("OBJC_DISABLE_INITIALIZE_FORK_SAFETY", "YES")));
         let process = Process::spawn(command, Placement { root, is_unconfined: true, foreign, ..Placement::default() });
         Ok(Box::new(process.with_context(|| format!("cannot start {}", self.python.display()))?))
     }

@@ -13,6 +13,7 @@ use crate::network::Gateway;
 use crate::workspace::Mirror;
 
 const RECONNECTING: Duration = Duration::from_secs(60);
+const ATTEMPTS: usize = 8;
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(250);
 
 #[derive(Clone)]
@@ -37,6 +38,7 @@ pub struct Keeper {
     mirror: Mutex<Mirror>,
     status: watch::Sender<Status>,
     needed: Notify,
+    /// The last session, for as long as its files exist.
     latest: Mutex<Option<Arc<Session>>>,
     /// Why sandboxes were lost, until the model has been told.
     losses: Mutex<Vec<String>>,
@@ -65,8 +67,9 @@ impl Keeper {
         *self.mirror.lock().unwrap_or_else(PoisonError::into_inner) = mirror;
     }
 
-    pub fn has_started(&self) -> bool {
-        self.latest().is_some()
+    /// Whether code may have changed files that can still be reached.
+    pub fn may_hold_work(&self) -> bool {
+        self.latest().is_some() && !matches!(*self.status.borrow(), Status::Failed(_))
     }
 
     fn latest(&self) -> MutexGuard<'_, Option<Arc<Session>>> {
@@ -89,6 +92,18 @@ impl Keeper {
             }
             status.changed().await.map_err(|_| closed())?;
         }
+    }
+
+    /// Does `work`, which must be safe to repeat, again if the connection drops under it.
+    pub async fn persist<T, F: Future<Output = Result<T>>>(&self, work: impl Fn(Arc<Session>) -> F) -> Result<T> {
+        for _ in 1..ATTEMPTS {
+            let session = self.session().await?;
+            let done = work(session.clone()).await;
+            if done.is_ok() || !session.has_ended() {
+                return done;
+            }
+        }
+        work(self.session().await?).await
     }
 
     /// Runs until it is cancelled or no sandbox can be had. Returns the sandbox that is left to remove.
@@ -116,6 +131,7 @@ impl Keeper {
             let files = if is_local {
                 "The workspace's files are kept"
             } else {
+                *self.latest() = None;
                 "The workspace is back as it was last saved, so check the latest changes"
             };
             self.losses.lock().unwrap_or_else(PoisonError::into_inner).push(format!(
@@ -135,7 +151,7 @@ impl Keeper {
     async fn serve(&self, instance: &dyn Instance) -> Result<Error> {
         let placement = instance.placement();
         // A folder on this machine has survived the last sandbox, with all that was in it.
-        let kept = self.latest().as_ref().filter(|_| !placement.is_remote).map(|session| session.files.clone());
+        let kept = self.latest().as_ref().map(|session| session.files.clone());
         let first = self.connect(instance, Purpose::Furnish(kept)).await;
         let mut session = Arc::new(first.context("the sandbox did not start")?);
         loop {

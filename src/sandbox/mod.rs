@@ -17,6 +17,7 @@ mod launcher;
 mod modal;
 mod output;
 mod process;
+mod saving;
 mod session;
 mod tracker;
 mod transfer;

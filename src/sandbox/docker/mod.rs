@@ -23,7 +23,7 @@ const TIME_TO_START: i64 = 120;
 
 /// Removes the sandboxes that are not running. One that is has a living owner, since it ends with its stdin.
 pub(super) async fn clean(settings: &Settings, stuck: &[PathBuf]) -> Result<Vec<String>> {
-    let Ok(engine) = Engine::connect(&settings.env).await else { return Ok(Vec::new()) };
+    let engine = Engine::connect(&settings.env).await?;
     let filters = [("label", format!("{}={}", MANAGED_BY.0, MANAGED_BY.1)), ("name", container::NAME_PREFIX.into())];
     let filters = filters.map(|(name, value)| (name.into(), vec![value])).into();
     let ours = ListContainersOptions { all: true, filters: Some(filters), ..Default::default() };

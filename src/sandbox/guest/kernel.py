@@ -15,6 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
+WRITERS = (io.TextIOWrapper, io.BufferedWriter)
+
 
 class Kernel:
     def __init__(self, root: str) -> None:
@@ -66,7 +68,9 @@ class Kernel:
         if folder and folder != self._folder and folder != self._root:
             print(f"[Python now works in {folder}. Deliverables still go to {os.environ.get('FARADAY_OUTPUTS')}.]")
         self._folder = folder or self._root
-        for stream in (sys.stdout, sys.stderr):
+        # A file that the cell has left open would be saved short.
+        files = [value for value in list(vars(self._main).values()) if type(value) in WRITERS and not value.closed]
+        for stream in [sys.stdout, sys.stderr, *(file for file in files if isinstance(getattr(file, "name", 0), str))]:
             stream.flush()
 
     def _interrupt(self, number: int, frame: object) -> None:

@@ -85,9 +85,13 @@ class Place:
             while 0 <= self.last_look - time.clock_gettime_ns(CLOCK_REALTIME_COARSE) < 20_000_000:
                 time.sleep(0.0005)
 
-    def remove_scratch(self) -> None:
-        if self.scratch:
-            remove(os.fsencode(self.scratch))
+
+def discard(path: str) -> None:
+    """Removes a file or folder of ours, as far as code has left that possible."""
+    try:
+        remove(os.fsencode(path))
+    except OSError:
+        return
 
 
 def remove(path: bytes) -> None:

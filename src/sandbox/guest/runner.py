@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import _thread
 import os
-import select
-import time
 
 from . import processes
 from .capture import Capture
-from .channel import CHUNK, Stream, pack, write_all
-from .place import Place, remove
+from .channel import Stream, pack, write_all
+from .loop import Loop
+from .place import Place, discard
 from .processes import signal
 
 TYPE_CHECKING = False
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 # How long an interrupted cell may take to stop before Python is killed.
 PATIENCE = 3
 TIMED_OUT = 124
+KEPT_OUTPUT_FILES = 16
 
 
 class Call:
@@ -54,30 +54,22 @@ class Call:
 class Kernel:
     """The supervisor's side of the process that runs cells."""
 
-    def __init__(self, pid: int, requests: int, replies: int, output: int) -> None:
-        self.pid, self.requests, self.replies, self.output = pid, requests, replies, output
+    def __init__(self, pid: int, requests: int, replies: int) -> None:
+        self.pid, self.requests, self.replies = pid, requests, replies
 
 
 class Runner:
-    def __init__(self, place: Place) -> None:
+    def __init__(self, place: Place, loop: Loop) -> None:
         self.latest: Call | None = None
         self._place = place
+        self._loop = loop
         self._waiting: list[Call] = []
         self._kernel: Kernel | None = None
         self._has_lost_variables = False
         self._memory_kills = processes.memory_kills()
-        # The children that we started and have not looked at since, with their exit codes once they have ended.
-        self._children: dict[int, int | None] = {}
         self._groups: list[int] = []
-        self._watched: dict[int, Callable[[], object]] = {}
-        self._capturing: dict[int, Capture] = {}
+        self._filed: list[str] = []
         self._forking = _thread.allocate_lock()
-
-        awoken, self._waker = os.pipe()
-        os.set_blocking(self._waker, False)
-        self._watched[awoken] = lambda: os.read(awoken, CHUNK)
-        signal.signal(signal.SIGCHLD, lambda number, frame: None)
-        signal.set_wakeup_fd(self._waker, warn_on_full_buffer=False)
 
     def submit(self, call: Call) -> Call:
         """A call that is sent again, after a lost connection, is not run again."""
@@ -87,17 +79,13 @@ class Runner:
             self.interrupt(self.latest)
         self.latest = call
         self._waiting.append(call)
-        self._wake()
+        self._loop.wake()
         return call
 
     def interrupt(self, call: Call) -> None:
         if call.result is None:
             call.is_interrupted = True
-            self._wake()
-
-    def watch(self, descriptor: int, on_readable: Callable[[], object]) -> None:
-        self._watched[descriptor] = on_readable
-        self._wake()
+            self._loop.wake()
 
     def halt(self) -> None:
         """Ends every process, and lets no other start."""
@@ -108,64 +96,22 @@ class Runner:
         while True:
             while self._waiting:
                 self._run(self._waiting.pop(0))
-            self._poll(None)
+            self._loop.turn(None)
 
-    def _wake(self) -> None:
-        try:
-            os.write(self._waker, b"\0")
-        except BlockingIOError:
-            return
-
-    def _poll(self, timeout: float | None) -> None:
-        for descriptor in select.select(list(self._watched), [], [], timeout)[0]:
-            self._watched[descriptor]()
-        self._children.update({pid: code for pid, code in processes.reap().items() if pid in self._children})
-
-    def _wait(self, is_done: Callable[[], bool], seconds: float) -> bool:
-        deadline = time.monotonic() + seconds
-        while not is_done():
-            left = deadline - time.monotonic()
-            if left <= 0:
-                return False
-            self._poll(left)
-        return True
-
-    def _read(self, descriptor: int) -> bool:
-        """What background processes write between calls is dropped, so that they never block."""
-        try:
-            data = os.read(descriptor, CHUNK)
-        except BlockingIOError:
-            return False
-        if not data:
-            del self._watched[descriptor]
-            self._capturing.pop(descriptor, None)
-            os.close(descriptor)
-        elif descriptor in self._capturing:
-            self._capturing[descriptor].add(data)
-        return bool(data)
-
-    def _stop_capturing(self) -> None:
-        for descriptor in list(self._capturing):
-            # A pipe holds less than this, and a background process may never stop writing.
-            for _ in range(16):
-                if not self._read(descriptor):
-                    break
-        self._capturing.clear()
-
-    def _start(self, call: Call, work: Callable[[], object]) -> tuple[int, int]:
-        """The new child's pid, and the descriptor on which its output arrives."""
+    def _start(self, call: Call, work: Callable[[], object]) -> int:
         output, writing_end = os.pipe()
-        os.set_blocking(output, False)
-        self._watched[output] = lambda: self._read(output)
         memory = None if self._place.is_confined else self._place.memory
         try:
             with self._forking:
                 pid = self._with_room(call, lambda: processes.start(work, writing_end, memory))
                 self._groups = [group for group in self._groups if processes.send(-group, 0)] + [pid]
+        except OSError:
+            os.close(output)
+            raise
         finally:
             os.close(writing_end)
-        self._children[pid] = None
-        return pid, output
+        self._loop.adopt(pid, output)
+        return pid
 
     def _with_room(self, call: Call, fork: Callable[[], int]) -> int:
         # Python goes last, but the dead children that it has not waited for still count.
@@ -175,7 +121,7 @@ class Runner:
             except BlockingIOError:
                 call.notes[:] = ["The limit on processes was reached, so all background processes were killed."]
                 processes.kill_descendants(kernel=spared)
-                self._poll(0)
+                self._loop.turn(0)
         return fork()
 
     def _run(self, call: Call) -> None:
@@ -188,34 +134,36 @@ class Runner:
         except OSError as error:
             code = 1
             call.notes.append(f"The code could not be run: {error}")
-        self._stop_capturing()
+        self._loop.stop_capturing()
         self._bury_kernel(call)
         if self._place.is_confined and (kills := processes.memory_kills()) > self._memory_kills:
-            self._memory_kills = kills
-            call.notes.insert(
-                0, f"A process ran out of memory and was killed. The limit is {self._place.memory_label}."
-            )
+            self._memory_kills, limit = kills, self._place.memory_label
+            call.notes.insert(0, f"A process ran out of memory and was killed. The limit is {limit}.")
         if self._has_lost_variables and not call.is_interrupted:
             self._has_lost_variables = False
             call.notes.append("Python was restarted: its variables and imports are lost. Files are kept.")
         call.finish(code, output)
+        if output.filed:
+            self._filed.append(output.path)
+            if len(self._filed) > KEPT_OUTPUT_FILES:
+                discard(self._filed.pop(0))
 
     def _bash(self, call: Call, output: Capture, variables: dict[str, str] | None = None) -> int:
         script = f"{self._place.scratch}/call-{call.number}.sh"
         with open(script, "wb") as file:
             file.write(call.code)
         before = processes.existing()
-        pid, descriptor = self._start(call, lambda: processes.become_bash(script, variables or dict(os.environ)))
-        self._capturing[descriptor] = output
-        self._wait(lambda: self._children[pid] is not None or call.is_interrupted, call.timeout)
-        code = self._children.pop(pid)
+        pid = self._start(call, lambda: processes.become_bash(script, variables or dict(os.environ)))
+        self._loop.capture(pid, output)
+        self._loop.wait(lambda: self._loop.has_ended(pid) or call.is_interrupted, call.timeout)
+        code = self._loop.children.pop(pid)
         if code is None:
             processes.send(-pid, signal.SIGKILL)
             processes.kill_descendants(before)
             call.notes.append(f"Stopped at the timeout of {call.timeout_label}, with every process that it started.")
         elif code:
             call.notes.append(f"The command {processes.describe_exit(code)}.")
-        remove(os.fsencode(script))
+        discard(script)
         return TIMED_OUT if code is None else 128 - code if code < 0 else code
 
     def _python(self, call: Call, output: Capture) -> int:
@@ -226,18 +174,18 @@ class Runner:
 
         def read_reply() -> None:
             reply.extend(os.read(kernel.replies, 1))
-            del self._watched[kernel.replies]
+            self._loop.unwatch(kernel.replies)
 
         def is_done() -> bool:
-            return bool(reply) or self._children[kernel.pid] is not None
+            return bool(reply) or self._loop.has_ended(kernel.pid)
 
-        self._capturing[kernel.output] = output
-        self._watched[kernel.replies] = read_reply
+        self._loop.capture(kernel.pid, output)
+        self._loop.watch(kernel.replies, read_reply)
         try:
             write_all(kernel.requests, pack(call.code))
         except BrokenPipeError:
-            self._poll(0)  # It has just died.
-        self._wait(lambda: is_done() or call.is_interrupted, call.timeout)
+            self._loop.turn(0)  # It has just died.
+        self._loop.wait(lambda: is_done() or call.is_interrupted, call.timeout)
         is_late = not is_done()
         if is_late:
             self._stop_cell(kernel, before, is_done)
@@ -245,7 +193,7 @@ class Runner:
             call.notes.append(
                 f"Stopped at the timeout of {call.timeout_label}, with every process that it started.{survival}"
             )
-        self._watched.pop(kernel.replies, None)
+        self._loop.unwatch(kernel.replies)
         if reply == b"M":
             call.notes.append(
                 f"Ran out of memory. The limit is {self._place.memory_label}. Python's variables survived."
@@ -257,31 +205,33 @@ class Runner:
 
         (requests, to_kernel), (from_kernel, replies) = os.pipe(), os.pipe()
         try:
-            pid, output = self._start(call, lambda: kernel.main(requests, replies, self._place.root))
+            pid = self._start(call, lambda: kernel.main(requests, replies, self._place.root))
         finally:
             os.close(requests)
             os.close(replies)
-        return Kernel(pid, to_kernel, from_kernel, output)
+        return Kernel(pid, to_kernel, from_kernel)
 
     def _stop_cell(self, kernel: Kernel, before: set[str], is_done: Callable[[], bool]) -> None:
+        # Where processes cannot be told apart, the kernel's whole group has to do.
+        target = kernel.pid if before else -kernel.pid
         # Once is not enough: `os.system` ignores the signal, and a loop may catch it.
         for _ in range(PATIENCE * 2):
-            processes.send(-kernel.pid if not before else kernel.pid, signal.SIGINT)
+            processes.send(target, signal.SIGINT)
             processes.kill_descendants(before, kernel.pid)
-            if self._wait(is_done, 0.5):
+            if self._loop.wait(is_done, 0.5):
                 break
         else:
-            processes.send(-kernel.pid if not before else kernel.pid, signal.SIGKILL)
-            self._wait(lambda: self._children[kernel.pid] is not None, 20)
+            processes.send(target, signal.SIGKILL)
+            self._loop.wait(lambda: self._loop.has_ended(kernel.pid), 20)
         processes.kill_descendants(before, kernel.pid)
 
     def _bury_kernel(self, call: Call) -> None:
         kernel = self._kernel
-        if kernel and (code := self._children[kernel.pid]) is not None:
+        if kernel and (code := self._loop.children[kernel.pid]) is not None:
             call.notes.append(f"Python {processes.describe_exit(code)}.")
             # Such as the workers of its pools, which would wait for ever.
             processes.send(-kernel.pid, signal.SIGKILL)
-            del self._children[kernel.pid]
+            del self._loop.children[kernel.pid]
             os.close(kernel.requests)
             os.close(kernel.replies)
             self._kernel, self._has_lost_variables = None, True
@@ -294,7 +244,7 @@ class Runner:
     def _quiet(self, call: Call, output: Capture) -> int:
         """Ends all of the model's processes, before a verifier is sent in."""
         have_all_gone = self._kill_everything()
-        self._wait(lambda: None not in self._children.values(), 20)
+        self._loop.wait(lambda: None not in self._loop.children.values(), 20)
         return int(not have_all_gone)
 
     def _verify(self, call: Call, output: Capture) -> int:
@@ -306,4 +256,4 @@ class Runner:
             return self._bash(call, output, variables)
         finally:
             self._kill_everything()
-            remove(os.fsencode(home))
+            discard(home)

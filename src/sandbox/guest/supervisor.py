@@ -9,7 +9,8 @@ import time
 from . import processes, workers
 from .channel import Abandoned, Channel, Disconnected, Stream, pack, unpack
 from .files import Files
-from .place import Place
+from .loop import Loop
+from .place import Place, discard
 from .processes import signal
 from .runner import Call, Runner
 
@@ -26,7 +27,8 @@ class Supervisor:
         self.channel = channel
         self.place = Place()
         self.files = Files(self.place)
-        self.runner = Runner(self.place)
+        self.loop = Loop()
+        self.runner = Runner(self.place, self.loop)
         self.requests = {
             b"hello": self.hello,
             b"begin": self.begin,
@@ -82,7 +84,8 @@ class Supervisor:
 
             tunnel.accept(listener, self.channel)
 
-        self.runner.watch(listener.fileno(), accept)
+        self.loop.watch(listener.fileno(), accept)
+        self.loop.wake()
         return int(listener.getsockname()[1])
 
     def _answer(self, stream: Stream, request: list[bytes]) -> None:
@@ -109,7 +112,7 @@ class Supervisor:
             # The end of a container's first process takes all the rest along.
             if os.getpid() != 1:
                 self.runner.halt()
-                self.place.remove_scratch()
+                discard(self.place.scratch)
         finally:
             os._exit(0)
 

@@ -42,7 +42,7 @@ pub fn outputs_are_mirrored_after_each_call(project: Project) {
             bash("mv agent_outputs/deep agent_outputs/renamed"),
             python("for n in range(2000): open(f'agent_outputs/{n}.txt', 'w').write(str(n))"),
             bash("mv agent_outputs/a.csv old; rm -r agent_outputs"),
-            bash("cp old agent_outputs/last.csv"),
+            python("left_open = open('agent_outputs/last.csv', 'w')\nleft_open.write(open('old').read())"),
         ],
     );
     made.adds(&["a.csv", "deep/b.csv"]);
