@@ -76,7 +76,7 @@ pub struct Placement {
     pub foreign: Vec<PathBuf>,
     /// Files of the workspace. A guest that finds none of them has been given another folder.
     pub witnesses: Vec<Entry>,
-    /// A folder on this machine that has an entry for each top-level name under which something has changed.
+    /// If the workspace is an overlay, the folder on this machine that holds what has been written.
     pub upper_layer: Option<PathBuf>,
 }
 

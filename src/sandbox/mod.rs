@@ -19,6 +19,7 @@ mod output;
 mod process;
 mod saving;
 mod session;
+mod suspects;
 mod tracker;
 mod transfer;
 mod tunnel;

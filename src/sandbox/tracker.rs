@@ -4,9 +4,7 @@
 //! before the workspace was complete.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ffi::OsString;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -15,6 +13,7 @@ use tokio::sync::Mutex;
 
 use super::channel::{Channel, garbled};
 use super::frame::unpack;
+use super::suspects::suspects;
 use super::transfer::{Download, Found, Record, Stamp, bytes_of};
 use crate::error::{Error, Result};
 use crate::util::blocking;
@@ -103,25 +102,24 @@ impl Tracker {
         .await
     }
 
-    /// The top-level names under which something may have changed, if that is known.
-    fn suspects(&self) -> Option<BTreeSet<OsString>> {
-        if self.scope == Scope::Outputs {
-            return Some([OUTPUTS.into()].into());
+    /// The paths within which something may have changed, if that is known.
+    async fn suspects(&self, channel: &Channel) -> Result<Option<BTreeSet<PathBuf>>> {
+        match (self.scope, &self.upper_layer) {
+            (Scope::Outputs, _) => Ok(Some([OUTPUTS.into()].into())),
+            (Scope::Rest, None) => Ok(None),
+            (Scope::Rest, Some(upper)) => {
+                suspects(upper, &self.snapshot, self.known.keys().cloned().collect(), channel).await
+            }
         }
-        let written = self.upper_layer.as_ref()?.read_dir().ok()?.map(|child| Some(child.ok()?.file_name()));
-        let known = self.known.keys().map(|path| path.iter().next().map(OsString::from));
-        let mut names: BTreeSet<_> = written.chain(known).collect::<Option<_>>()?;
-        names.retain(|name| name != OUTPUTS);
-        (names.len() <= FETCHED_AT_ONCE).then_some(names)
     }
 
     async fn compare(&mut self, channel: &Channel) -> Result<Differences> {
-        let (snapshot, suspects) = (self.snapshot.clone(), self.suspects());
+        let (snapshot, suspects) = (self.snapshot.clone(), self.suspects(channel).await?);
         let items: &[Item] = if self.scope == Scope::Rest { snapshot.ready().await?.items() } else { &[] };
         let mut stream = match &suspects {
-            Some(names) if names.is_empty() => return Ok(Differences::default()),
-            Some(names) => {
-                channel.request([&b"survey"[..], b"only"].into_iter().chain(names.iter().map(|n| n.as_bytes())))
+            Some(paths) if paths.is_empty() => return Ok(Differences::default()),
+            Some(paths) => {
+                channel.request([&b"survey"[..], b"only"].into_iter().chain(paths.iter().map(|path| bytes_of(path))))
             }
             None => channel.request(["survey", "except", OUTPUTS]),
         };
@@ -161,18 +159,19 @@ impl Tracker {
         let placed = placed.filter(|path| !self.known.contains_key(*path));
         let known = self.known.iter().filter(|(_, (known, survey))| *known != Known::Gone && *survey != self.survey);
         let was_sought = |path: &&PathBuf| {
-            suspects.as_ref().is_none_or(|names| path.iter().next().is_some_and(|name| names.contains(name)))
+            suspects.as_ref().is_none_or(|paths| path.ancestors().any(|folder| paths.contains(folder)))
                 && !path.ancestors().any(|folder| unexplored.contains(folder))
-                && !path.iter().any(|name| CACHES.iter().any(|cache| name == *cache))
+                && !is_cached(path)
         };
         differences.removed = placed.chain(known.map(|(path, _)| path)).filter(was_sought).cloned().collect();
         Ok(differences)
     }
 
-    fn has_changed(&self, Record { found, stamp, .. }: &Record, known: Option<Known>, has_moved: bool) -> bool {
+    fn has_changed(&self, Record { found, stamp, path }: &Record, known: Option<Known>, has_moved: bool) -> bool {
         let is_untouched = stamp.ctime <= self.began;
         match (found, known) {
             (Found::Skipped, _) => false,
+            _ if path.parent().is_some_and(is_cached) => false,
             (_, Some(Known::Seen(seen))) => seen != *stamp,
             (Found::File, Some(Known::Placed { size, mtime })) => {
                 // Some file systems keep a time only to the second or two.
@@ -247,4 +246,8 @@ impl Tracker {
         out.problems.extend(refusal);
         self.note(&record.path, Known::Seen(record.stamp));
     }
+}
+
+fn is_cached(path: &Path) -> bool {
+    path.iter().any(|name| CACHES.iter().any(|cache| name == *cache))
 }

@@ -33,25 +33,31 @@ pub struct Container {
     placement: Placement,
     streams: Mutex<Option<Streams>>,
     last_words: LastWords,
-    /// The overlay that it has mounted, and an image with which to clear up after that.
-    pub overlay: Option<(Overlay, String)>,
+    image: String,
+    overlay: Option<Overlay>,
 }
 
 impl Container {
-    pub async fn start(engine: &Engine, body: ContainerCreateBody, placement: Placement) -> Result<Self, DockerError> {
-        let name = new_name();
-        let janitor = janitor(engine, &name);
-        let (docker, last_words) = (engine.docker.clone(), LastWords::default());
-        let started = attach_and_start(&docker, &name, body, last_words.clone()).await;
+    pub async fn start(
+        engine: &Engine,
+        body: ContainerCreateBody,
+        placement: Placement,
+        overlay: Option<Overlay>,
+    ) -> Result<Self, DockerError> {
+        let (docker, image, last_words) = (engine.docker.clone(), body.image.clone(), LastWords::default());
+        let (name, image, streams) = (new_name(), image.unwrap_or_default(), Mutex::default());
+        let container = Self { docker, name, placement, streams, last_words, image, overlay };
+        let janitor = janitor(engine, &container.name);
+        let started = attach_and_start(&container.docker, &container.name, body, container.last_words.clone()).await;
         if started.is_err() {
-            remove(&docker, &name).await;
+            container.remove().await;
         }
         if let Some(mut janitor) = janitor {
             let _ = janitor.start_kill();
             // Its stdin has to stay open until it is dead.
             tokio::spawn(async move { (janitor.stdin.take(), janitor.wait().await) });
         }
-        Ok(Self { docker, name, placement, streams: Some(started?).into(), last_words, overlay: None })
+        Ok(Self { streams: Some(started?).into(), ..container })
     }
 }
 
@@ -137,8 +143,8 @@ impl Instance for Container {
 
     async fn remove(&self) {
         remove(&self.docker, &self.name).await;
-        if let Some((overlay, image)) = self.overlay.as_ref().filter(|(overlay, _)| overlay.needs_root()) {
-            scrub(&self.docker, image, &overlay.work).await;
+        if let Some(overlay) = self.overlay.as_ref().filter(|overlay| overlay.needs_root()) {
+            scrub(&self.docker, &self.image, &overlay.work).await;
         }
     }
 }

@@ -70,12 +70,11 @@ impl Launcher for Docker {
             let plan = launch.cancelled.run_until_cancelled(Plan::new(launch, delivery)).await;
             let plan = plan.ok_or_else(|| Error::failed("the sandbox is no longer wanted"))??;
             let body = self.body(&launch.settings, plan.delivery, plan.mounts)?;
-            let error = match Container::start(&self.engine, body, plan.placement).await {
-                Ok(mut container) => {
+            let error = match Container::start(&self.engine, body, plan.placement, plan.overlay).await {
+                Ok(container) => {
                     if was_refused {
                         let _ = self.fallback.set(delivery);
                     }
-                    container.overlay = plan.overlay.map(|overlay| (overlay, self.image.id.clone()));
                     return Ok(Box::new(container));
                 }
                 Err(error) => error,
@@ -141,7 +140,10 @@ impl Plan {
         let root = placement.root.clone();
         let overlay = if delivery == Delivery::Overlay { workspace.overlay().await? } else { None };
         let (delivery, mount, folder) = match (&overlay, delivery) {
-            (Some(overlay), _) => (delivery, spec::overlay(&root, overlay), Some(overlay.upper.clone())),
+            (Some(overlay), _) => {
+                let bytes = workspace.snapshot().ready().await?.items().iter().map(|item| item.size()).sum();
+                (delivery, spec::overlay(&root, overlay, bytes), Some(overlay.upper.clone()))
+            }
             (None, Delivery::Stream) => (delivery, spec::volume(&root, None), None),
             (None, _) => {
                 let folder = workspace.folder().await?;

@@ -12,6 +12,8 @@ use super::engine::labels;
 use crate::config::{Execution, NetworkMode};
 use crate::workspace::Overlay;
 
+const SLOW_TO_SYNC: u64 = 100 * bytesize::MIB;
+
 /// A container that runs `command` for as long as we hold its stdin.
 pub fn body(image: &str, user: &str, command: Vec<String>, host_config: HostConfig) -> ContainerCreateBody {
     ContainerCreateBody {
@@ -95,12 +97,15 @@ pub fn volume(target: &Path, options: Option<HashMap<String, String>>) -> Mount 
     Mount { volume_options: Some(options), ..mount(MountType::VOLUME, target) }
 }
 
-pub fn overlay(target: &Path, Overlay { lower, upper, work }: &Overlay) -> Mount {
+pub fn overlay(target: &Path, Overlay { lower, upper, work }: &Overlay, bytes: u64) -> Mount {
     let (lower, upper, work) = (lower.display(), upper.display(), work.display());
     // Without `redirect_dir`, a folder of the snapshot cannot be renamed.
     let mut options = format!("lowerdir={lower},upperdir={upper},workdir={work},redirect_dir=on");
-    // Otherwise unmounting waits for the whole disk to be synced. But it leaves a mark that only root can remove.
-    if rustix::process::geteuid().is_root() && kernel_version().is_some_and(|version| version >= (5, 10)) {
+    // Otherwise unmounting waits for the fresh snapshot to reach the disk. But it leaves a mark that only root can
+    // remove, which costs anyone else another container.
+    if (rustix::process::geteuid().is_root() || bytes > SLOW_TO_SYNC)
+        && kernel_version().is_some_and(|version| version >= (5, 10))
+    {
         options += ",volatile";
     }
     let options = [("type", "overlay"), ("device", "overlay"), ("o", &options)];

@@ -40,7 +40,7 @@ class Files:
             return False
 
     def survey(self, stream: Stream, fields: list[bytes]) -> None:
-        """Lists the top-level names given (`only`), or all others (`except`). A folder's content follows it."""
+        """Lists the paths given (`only`), or all other top-level names (`except`)."""
         choice, *names = fields
         if choice == b"except":
             names = [name for name in os.listdir(self._path(b"")) if name not in names]
@@ -53,7 +53,11 @@ class Files:
         if records:
             stream.send(pack(*records))
 
+    def inodes(self, stream: Stream, paths: list[bytes]) -> None:
+        stream.send(pack(*(_inode(self._path(path)) for path in paths)))
+
     def _walk(self, paths: list[bytes]) -> Iterator[bytes]:
+        """A folder's content follows it at once."""
         root = self._path(b"")
         device = os.stat(root).st_dev
         while paths:
@@ -146,6 +150,13 @@ class Files:
         # Last, since a read-only folder takes no content, and content changes a folder's time.
         for folder in reversed(folders):
             _stamp(*folder)
+
+
+def _inode(path: bytes) -> bytes:
+    try:
+        return b"%d" % os.lstat(path).st_ino
+    except OSError:
+        return b""
 
 
 def _read(file: int, left: int) -> bytes:

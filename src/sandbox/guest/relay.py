@@ -17,7 +17,7 @@ def pump(source: int, target: int) -> None:
 
 
 guest = _socket.socket(_socket.AF_UNIX)
-deadline = time.monotonic() + 30
+deadline = time.monotonic() + 10
 while guest.connect_ex("\0" + sys.argv[1]):
     if time.monotonic() > deadline:
         sys.exit("the guest is not listening")

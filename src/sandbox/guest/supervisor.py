@@ -34,6 +34,7 @@ class Supervisor:
             b"begin": self.begin,
             b"execute": self.execute,
             b"survey": self.files.survey,
+            b"inodes": self.files.inodes,
             b"fetch": self.files.fetch,
             b"read": self.files.read,
             b"put": self.files.put,

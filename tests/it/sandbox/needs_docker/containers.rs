@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use super::proxy::{Proxy, Rules};
 use super::{docker, with_many_files};
 use crate::sandbox::docker_project;
+use crate::sandbox::live::Live;
 use crate::sandbox::play::{bash, limited, play, python, replies, scripted};
 use crate::support::{Project, Running, assert_contains, read, read_json, wait_until};
 
@@ -119,6 +120,24 @@ fn an_overlay_is_private_and_leaves_nothing() {
     assert_eq!(played.changes(), ["modified data/1", "removed data/2", "removed other/file", "added renamed/file"]);
     assert_eq!(read(played.project.path("data/1")), "before");
     assert!(!played.project.path(".faraday_runtime").exists());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_change_in_an_overlay_is_found() {
+    let project = with_many_files(docker_project());
+    for name in ["deep/emptied/old", "deep/left/same", "deep/right/same", "deep/quiet/file", "deep/__pycache__/a.pyc"] {
+        project.write(name, name.replace("right", "rite"));
+    }
+    let live = Live::start(&project).await;
+    live.bash("touch deep/quiet/passing deep/__pycache__/b.pyc").await;
+    assert_eq!(live.sandbox.save().await.unwrap().changes.len(), 1);
+
+    live.bash("cd deep; rm -r quiet/passing emptied left; mv right left; mkdir emptied; touch emptied/new").await;
+    let changes: Vec<_> = live.sandbox.save().await.unwrap().changes.iter().map(ToString::to_string).collect();
+    let expected =
+        ["added deep/emptied/new", "removed deep/emptied/old", "modified deep/left/same", "removed deep/right/same"];
+    assert_eq!(changes, expected);
+    live.sandbox.close().await;
 }
 
 #[test]
