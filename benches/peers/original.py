@@ -1,0 +1,32 @@
+"""Runs a prompt through the SDK of faradayai: PROMPT QUERIES AT_ONCE. Prints one JSON list of the answers."""
+
+import asyncio
+import contextlib
+import importlib
+import json
+import os
+import sys
+import uuid
+from concurrent.futures import ThreadPoolExecutor
+
+# By name, because this repository has a package called faraday too.
+FaradayAgent = importlib.import_module("faraday.faraday_agent").FaradayAgent
+
+
+async def ask(prompt: str) -> str:
+    agent = FaradayAgent(chat_id=uuid.uuid4().hex, query_id=uuid.uuid4().hex, max_total_steps=100, verbose=False)
+    try:
+        return "".join([event["content"] async for event in agent.run(prompt) if event.get("type") == "solution"])
+    finally:
+        await agent.cleanup()
+
+
+def main(prompt: str, queries: str, at_once: str) -> None:
+    # Its model calls block the event loop, so threads are faster than tasks.
+    with open(os.devnull, "w") as null, contextlib.redirect_stdout(null), ThreadPoolExecutor(int(at_once)) as pool:
+        answers = list(pool.map(lambda _: asyncio.run(ask(prompt)), range(int(queries))))
+    print(json.dumps(answers), file=sys.__stdout__)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
