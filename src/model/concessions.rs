@@ -30,7 +30,7 @@ const COMPLAINTS: &[(Feature, &[&str])] = &[
     (Feature::LongReplies, &["maximum allowed number of output tokens"]),
     (Feature::AdaptiveThinking, &["adaptive", "output_config", "effort parameter"]),
 ];
-const ABOUT_IMAGES: &[&str] = &["image", "multimodal", "multi-modal", "vision"];
+const ABOUT_IMAGES: &[&str] = &["image", "multimodal", "multi-modal", " vision"];
 const ABOUT_REASONING: &[&str] = &["encrypted", "signature", "reasoning", "thinking", "not persisted"];
 
 #[derive(Clone, Default)]

@@ -140,6 +140,8 @@ fn classify(status: Option<u16>, error: &str) -> Cause {
         // More than a whole minute's allowance, which no wait cures.
         _ if status == Some(413) || says(&["request too large"]) => Cause::TooLong,
         _ if status == Some(429) || says(RATE_LIMIT) => Cause::RateLimit,
+        // Groq's word for a call that the model wrote badly, and may write well next time.
+        _ if says(&["tool_use_failed"]) => Cause::Passing,
         _ if says(TOO_LONG) => Cause::TooLong,
         _ if says(NO_TOOLS) => Cause::NoTools,
         _ if says(NO_MODEL) => Cause::NotFound,

@@ -26,15 +26,29 @@ type Objects = BTreeMap<PathBuf, ObjectMeta>;
 
 /// A local path with what `location` holds, downloaded if need be. It is only for reading.
 pub async fn fetch(location: &Location, env: &Env) -> Result<PathBuf> {
-    bring(location, env, cached).await
+    let address = match location {
+        Location::Folder(path) => return Ok(path.clone()),
+        Location::Bucket(address) => address,
+    };
+    let (staged, cached) = (staged(address, env)?, cached(address, env)?);
+    // A run that is under way, or that could not be uploaded, is newer here than there.
+    if RunFolder::at(&staged).exists() {
+        return Ok(staged);
+    }
+    bring(address, &cached, env).await.map(|()| cached)
 }
 
 /// Like [`fetch`], for a run or batch that is to go on: the folder is one that will be uploaded again.
 pub async fn check_out(location: &Location, env: &Env) -> Result<PathBuf> {
-    match location {
-        Location::Bucket(address) if staged(address, env)?.is_dir() => staged(address, env),
-        _ => bring(location, env, staged).await,
+    let Location::Bucket(address) = location else { return fetch(location, env).await };
+    let staged = staged(address, env)?;
+    if !staged.is_dir() {
+        // Only a whole run may be staged, since its upload removes from the store what it lacks.
+        let draft = staged.with_added_extension("partial");
+        bring(address, &draft, env).await?;
+        fs::rename(draft, &staged).with_context(|| format!("cannot make {}", staged.display()))?;
     }
+    Ok(staged)
 }
 
 /// Like [`fetch`], for the objects whose keys under `location` are `wanted`. There need be none.
@@ -66,20 +80,13 @@ fn cached(address: &Url, env: &Env) -> Result<PathBuf> {
     Ok(cache(env).join(bucket::as_path(address)?))
 }
 
-fn staged(address: &Url, env: &Env) -> Result<PathBuf> {
+/// The local folder whose files are on their way to `address`.
+pub fn staged(address: &Url, env: &Env) -> Result<PathBuf> {
     Ok(env.cwd.join(bucket::staged(address)?))
 }
 
-async fn bring(location: &Location, env: &Env, place: fn(&Url, &Env) -> Result<PathBuf>) -> Result<PathBuf> {
-    let address = match location {
-        Location::Folder(path) => return Ok(path.clone()),
-        Location::Bucket(address) => address,
-    };
-    // A run that is under way, or that could not be uploaded, is newer here than there.
-    if RunFolder::at(staged(address, env)?).exists() {
-        return staged(address, env);
-    }
-    let (bucket, path) = (Bucket::open(address, env).await?, place(address, env)?);
+async fn bring(address: &Url, path: &Path, env: &Env) -> Result<()> {
+    let bucket = Bucket::open(address, env).await?;
     let mut objects = list(&bucket, &|_| true).await?;
     if objects.is_empty() {
         let nothing = || Error::usage(format!("there is nothing at {address}")).hint("`faraday runs` lists the runs");
@@ -90,12 +97,12 @@ async fn bring(location: &Location, env: &Env, place: fn(&Url, &Env) -> Result<P
         };
         objects.insert(PathBuf::new(), object);
     }
-    mirror(&bucket, objects, &path, &|_| true).await?;
+    mirror(&bucket, objects, path, &|_| true).await?;
     // Stores have no empty folders.
-    if RunFolder::at(&path).exists() {
-        RunFolder::create(path.clone())?;
+    if RunFolder::at(path).exists() {
+        RunFolder::create(path.into())?;
     }
-    Ok(path)
+    Ok(())
 }
 
 async fn list(bucket: &Bucket, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<Objects> {

@@ -16,7 +16,7 @@ use crate::config::Env;
 use crate::error::{Error, ErrorKind, Result};
 use crate::util::new_id;
 use bucket::Bucket;
-pub use download::{check_out, clear_cache, fetch, fetch_only};
+pub use download::{check_out, clear_cache, fetch, fetch_only, staged};
 use upload::Uploader;
 
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
@@ -81,8 +81,9 @@ impl Store {
     pub fn discard(&self, staged: &Path) {
         if self.holds(staged) {
             self.uploader.forget(staged);
-            // What is left over does no harm.
-            let _ = std::fs::remove_dir_all(staged);
+            // A half-removed run must not be resumed, since its upload would remove the same files from the store.
+            let aside = staged.with_file_name(new_id(".uploaded"));
+            let _ = std::fs::rename(staged, &aside).and_then(|()| std::fs::remove_dir_all(aside));
             bucket::remove_empty_parents(staged);
         }
     }

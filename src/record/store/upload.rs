@@ -160,13 +160,12 @@ fn version(facts: &Metadata) -> Version {
     (facts.len(), facts.ino(), facts.ctime(), facts.ctime_nsec())
 }
 
-/// Whether an object with no local file is an output that its run removed after an earlier upload.
+/// Whether an object with no local file is left from an earlier state, or attempt, of a run that is here.
 /// The other runs of a batch may have no local folder any more, and stay as they are.
 fn was_removed(root: &Path, prefix: &Key, key: &Key) -> bool {
     let mut path = root.to_owned();
     path.extend(key.prefix_match(prefix).into_iter().flatten().map(|part| part.as_ref().to_owned()));
-    let runs = path.ancestors().take_while(|folder| folder.starts_with(root)).map(RunFolder::at);
-    runs.filter(RunFolder::exists).any(|run| path.starts_with(run.outputs()))
+    path.ancestors().take_while(|folder| folder.starts_with(root)).any(|folder| RunFolder::at(folder).exists())
 }
 
 pub fn key_under(prefix: &Key, relative: &Path) -> Result<Key> {

@@ -83,3 +83,12 @@ fn wrong_settings_are_named_before_any_request() {
         assert!(!error.with_remedy().contains(KEY));
     }
 }
+
+#[test]
+fn an_exported_openai_key_is_not_taken_for_another_companys_server() {
+    // Connecting makes no request, and fails on this key only if it would be sent.
+    let (key, base) = (("OPENAI_API_KEY", "sk-…"), "https://models.invalid/v1");
+    let llm = json!({"provider": "openai-compatible", "base_url": base});
+    assert!(Client::connect(llm.clone(), &[key]).is_ok());
+    assert!(Client::connect(llm, &[key, ("OPENAI_BASE_URL", base)]).is_err());
+}

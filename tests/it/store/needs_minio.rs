@@ -136,3 +136,21 @@ fn uploads_and_downloads_carry_only_what_changed() {
     upload();
     assert_eq!(fs::read(download().join("big")).unwrap()[0], 8);
 }
+
+#[test]
+fn an_interrupted_run_is_resumed_from_its_address_and_uploaded_again() {
+    let minio = Minio::start();
+    let turns = [Turn::bash("echo 42 > agent_outputs/answer"), Turn::say("Well").held(), Turn::say("It is 42")];
+    let model = FakeModel::playing(turns);
+    let project = project(&minio).model(&model);
+    let running = project.spawn(&["run", "Find the answer"]);
+    model.wait_for_requests(2);
+    running.signal(rustix::process::Signal::INT);
+    running.finish().exits(130);
+
+    fs::remove_dir_all(project.path(".faraday_runtime/uploads")).unwrap();
+    project.run(&["resume", &run_address(&minio)]).exits(0);
+    let result: Value = serde_json::from_slice(&minio.get(&key_ending(&minio, "/result.json"))).unwrap();
+    assert_eq!(result["solution"], "It is 42");
+    assert_eq!(minio.get(&key_ending(&minio, "agent_outputs/answer")), b"42\n");
+}
