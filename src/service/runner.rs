@@ -1,0 +1,220 @@
+//! The task that takes one Query through the queue and its run. Nothing else writes a Query's status.
+//!
+//! It may be killed at any point. The next controller starts it again, and the run goes on from its journal.
+
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kube::ResourceExt;
+use tokio::sync::{broadcast, watch};
+use tokio_util::sync::CancellationToken;
+
+use super::policy::Grant;
+use super::queue::Place;
+use super::resources::{Query, Work};
+use super::state::Service;
+use super::status::{Phase, QueryStatus, Reason};
+use crate::error::{Context, Error, ErrorKind, Result};
+use crate::event::{Event, EventKind, Sink};
+use crate::record::{EventLog, Identity};
+use crate::run::{self, Chat, Finished, Session, context};
+
+const PAUSE: Duration = Duration::from_secs(2);
+
+/// How the rest of the service reaches a query's task.
+pub struct Live {
+    /// The id of its Batch, or else its own.
+    pub owner: String,
+    pub cancel: CancellationToken,
+    /// The cache shows the Query as finished, or no longer has it.
+    pub ended: CancellationToken,
+    /// Sending never waits. A reader that falls behind catches up from `events.jsonl`.
+    pub notices: broadcast::Sender<Notice>,
+}
+
+#[derive(Clone)]
+pub enum Notice {
+    /// The event with this number can be read from `events.jsonl`.
+    Stored(u64),
+    Delta(Arc<Event>),
+}
+
+#[derive(Clone)]
+struct Task {
+    service: Arc<Service>,
+    query: Arc<Query>,
+    live: Arc<Live>,
+    identity: Identity,
+}
+
+/// Gives `query` its place in the queue, and a task.
+pub fn start(service: &Arc<Service>, query: Arc<Query>, may_overflow: bool) {
+    let given = |id: &Option<String>| id.clone().filter(|id| !id.is_empty());
+    let identity = Identity {
+        chat_id: given(&query.spec.chat_id).unwrap_or_else(|| format!("chat_{}", query.id())),
+        query_id: given(&query.spec.query_id).unwrap_or_else(|| query.name_any()),
+        run_name: query.run_name().cloned(),
+    };
+    let room = if may_overflow { Ok(()) } else { service.check_room() };
+    let place = room.map(|()| service.queue.join(&identity.chat_id));
+    let live = Arc::new(Live {
+        owner: query.batch_id().unwrap_or(query.id()).into(),
+        cancel: CancellationToken::new(),
+        ended: CancellationToken::new(),
+        notices: broadcast::Sender::new(64),
+    });
+    if query.is_cancelled() {
+        live.cancel.cancel();
+    }
+    service.live().insert(query.id().into(), live.clone());
+    tokio::spawn(Task { service: service.clone(), query, live, identity }.drive(place));
+}
+
+/// A Query's status, and the phase that the cluster has of it.
+struct Report {
+    status: QueryStatus,
+    written: Option<Phase>,
+}
+
+impl Task {
+    async fn drive(self, place: Result<Place>) {
+        let Self { service, query, live, identity } = &self;
+        let arrived = Instant::now();
+        let status =
+            QueryStatus { chat_id: Some(identity.chat_id.clone()), ..query.status.clone().unwrap_or_default() };
+        let mut report = Report { status, written: query.progress().map(|progress| progress.phase) };
+
+        let outcome = match &place {
+            Ok(place) => self.wait_and_run(place, &mut report).await.map_err(|error| (Reason::of(&error), error)),
+            Err(full) => Err((Reason::QueueFull, full.clone())),
+        };
+        match &outcome {
+            Ok(Some((_, finished))) => report.status.record(finished),
+            Ok(None) => report.status.progress.advance(Reason::Cancelled, "the query was cancelled before it started"),
+            Err((reason, error)) => report.status.progress.advance(*reason, &error.with_remedy()),
+        }
+        service.metrics.count(&report.status, arrived.elapsed());
+        while !self.write(&mut report).await && !live.ended.is_cancelled() {
+            tokio::time::sleep(PAUSE).await;
+        }
+
+        // Closing removes the local copy of an uploaded run. Had the status not come first, a restart would redo it.
+        if let Ok(Some((session, finished))) = outcome {
+            let engine = session.engine().clone();
+            close(session).await;
+            if finished.upload_error.is_none() {
+                engine.discard(finished.folder.path());
+            }
+        }
+        drop(place);
+        live.ended.cancelled().await;
+        service.live().remove(query.id());
+        service.untidy.notify_one();
+    }
+
+    /// `None` if it was cancelled before there was a run.
+    async fn wait_and_run(&self, place: &Place, report: &mut Report) -> Result<Option<(Session, Finished)>> {
+        let Self { service, query, live, .. } = self;
+        // A refusal does not wait for its turn.
+        service.policy.admit(&**query)?;
+        if !place.is_called() {
+            report.status.progress.advance(Reason::Queued, "waiting for its turn");
+            self.write(report).await;
+            live.cancel.run_until_cancelled(place.called()).await;
+        }
+        if live.cancel.is_cancelled() && !service.folder_of(query).exists() {
+            return Ok(None);
+        }
+
+        // What a run waits for, such as a pod that cannot be scheduled, is copied up to the Query.
+        let (remark, mut remarks) = watch::channel(String::new());
+        let (mut run, sink) = (None, self.sink(remark));
+        let mut running = tokio::spawn(self.clone().run(sink));
+        while run.is_none() {
+            let message = remarks.borrow_and_update().clone();
+            report.status.progress.advance(Reason::Started, &message);
+            self.write(report).await;
+            tokio::select! {
+                biased;
+                ended = &mut running => run = Some(ended.context("the run crashed")??),
+                Ok(()) = remarks.changed() => {}
+            }
+        }
+        Ok(run)
+    }
+
+    async fn run(self, sink: Sink) -> Result<(Session, Finished)> {
+        let Self { service, query, live, identity } = &self;
+        let Grant { config, source, verifier, retries } = service.policy.grant(&query.spec.options)?;
+        let engine = service.engines.for_query(query, config).await?;
+        let events = EventLog::new(identity.clone(), engine.secrets.clone(), sink);
+        let (reporter, folder) = (events.reporter(), service.folder_of(query));
+        let snapshot =
+            service.workspaces.snapshot(&live.owner, source.as_ref(), &engine.settings, folder.path()).await?;
+
+        let mut chat = Chat { snapshot: Some(snapshot.clone()), ..Chat::default() };
+        if !folder.exists() {
+            snapshot.notices().iter().for_each(|notice| reporter.warning(notice));
+            chat.earlier = context::recall(&engine, query.spec.chat_id.as_deref(), &reporter).await?;
+        }
+        // With a snapshot at hand, the files are only named to the model.
+        let added = query.spec.options.workspace.iter().flat_map(|workspace| &workspace.added_files);
+        let files = added.filter_map(|name| Some(snapshot.root().join(Path::new(name).file_name()?))).collect();
+        let asked =
+            run::Query { prompt: query.spec.prompt.clone(), files, folder: Some(folder.path().into()), verifier };
+
+        let mut attempt = 0;
+        loop {
+            let mut session = Session::new(engine.clone(), chat.clone());
+            let outcome = session.ask(asked.clone(), &events, &live.cancel).await;
+            let failure = outcome.as_ref().map_or_else(|error| Some(error.clone()), |run| run.result.failure());
+            let is_worth_retrying =
+                attempt < retries && failure.is_some_and(|error| error.kind == ErrorKind::Transient);
+            match outcome {
+                Ok(finished) if !is_worth_retrying => return Ok((session, finished)),
+                Err(error) if !is_worth_retrying => {
+                    close(session).await;
+                    return Err(error);
+                }
+                _ => close(session).await,
+            }
+            attempt += 1;
+            live.cancel.run_until_cancelled(tokio::time::sleep(PAUSE * attempt)).await;
+            reporter.warning(format!("Going on from the last step: attempt {} of {}.", attempt + 1, retries + 1));
+        }
+    }
+
+    fn sink(&self, remark: watch::Sender<String>) -> Sink {
+        let notices = self.live.notices.clone();
+        Arc::new(move |event| {
+            let _ = notices.send(match event.kind {
+                EventKind::Delta => Notice::Delta(Arc::new(event.clone())),
+                _ => Notice::Stored(event.seq),
+            });
+            match event.kind {
+                EventKind::Update | EventKind::Warning => drop(remark.send_replace(event.content.clone())),
+                EventKind::ToolOutput { .. } => drop(remark.send_if_modified(|old| !std::mem::take(old).is_empty())),
+                _ => {}
+            }
+        })
+    }
+
+    async fn write(&self, report: &mut Report) -> bool {
+        match self.service.queries.report(&self.query, None, report.written, &report.status).await {
+            Ok(()) => report.written = Some(report.status.progress.phase),
+            Err(kube::Error::Api(gone)) if gone.is_not_found() => {}
+            Err(error) => {
+                tracing::warn!(name = self.query.name_any(), %error, "cannot write a Query's status");
+                return false;
+            }
+        }
+        true
+    }
+}
+
+async fn close(session: Session) {
+    if let Err(Error { message, .. }) = session.close().await {
+        tracing::warn!(error = message, "cannot clean up after a run");
+    }
+}

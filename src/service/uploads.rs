@@ -1,0 +1,71 @@
+//! Uploaded folders, each named by the hash of its archive, so that the same files go up only once.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use axum::body::Body;
+
+use super::archive;
+use crate::error::{Context, Error, Result};
+use crate::util::blocking;
+use crate::workspace::{Entry, IGNORE_FILE, remove_tree};
+
+/// From its last use.
+const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Uploads {
+    root: PathBuf,
+    limit: u64,
+}
+
+impl Uploads {
+    pub fn open(root: PathBuf, limit: u64) -> Result<Self> {
+        fs::create_dir_all(&root).with_context(|| format!("cannot make {}", root.display()))?;
+        Ok(Self { root, limit })
+    }
+
+    /// The folder of an upload. This counts as a use.
+    pub fn find(&self, id: &str) -> Result<PathBuf> {
+        let folder = blake3::Hash::from_hex(id).ok().map(|hash| self.root.join(hash.to_string()));
+        let touch = |folder: &PathBuf| File::open(folder).and_then(|folder| folder.set_modified(SystemTime::now()));
+        folder.filter(|folder| touch(folder).is_ok()).ok_or_else(|| {
+            Error::usage(format!("there is no upload {id}")).hint("upload it again: one that is unused for a day goes")
+        })
+    }
+
+    /// Returns the upload's id.
+    pub async fn receive(&self, body: Body) -> Result<String> {
+        // A run copies its workspace once more, and its record needs room too.
+        let disk = rustix::fs::statvfs(&self.root).ok().filter(|disk| disk.f_blocks > 0);
+        let room = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize) / 3);
+        // Of all links, only this one would be followed here, to a file of the controller's.
+        let is_wanted = |entry: &Entry| entry.is_file() || !entry.path.ends_with(IGNORE_FILE);
+        let draft = tempfile::tempdir_in(&self.root).context("cannot store the upload")?;
+        let hash = archive::receive(body.into_data_stream(), draft.path(), self.limit.min(room), is_wanted).await;
+
+        let root = self.root.clone();
+        blocking(move || {
+            let id = hash?.to_string();
+            match fs::rename(draft.path(), root.join(&id)) {
+                Err(_) if root.join(&id).is_dir() => Ok(id),
+                moved => moved.map(|()| id).context("cannot store the upload"),
+            }
+        })
+        .await
+    }
+
+    /// Removes what has long been unused, and is not `needed`. It blocks.
+    pub fn sweep(&self, needed: &HashSet<String>) {
+        for upload in self.root.read_dir().into_iter().flatten().flatten() {
+            let idle = upload.metadata().and_then(|facts| facts.modified()).ok().and_then(|time| time.elapsed().ok());
+            if idle.is_some_and(|idle| idle > KEPT_FOR) && !needed.contains(&*upload.file_name().to_string_lossy()) {
+                // Half of an upload must never be found under its name.
+                let doomed = upload.path().with_extension("old");
+                let _ = fs::rename(upload.path(), &doomed);
+                remove_tree(&doomed);
+            }
+        }
+    }
+}
