@@ -1,11 +1,75 @@
 //! `faraday replay`.
 
+use super::output::{self, BAD, BOLD, DIM, GOOD, paint, printable};
+use super::signals::cancel_on_signal;
 use super::{Exit, Invocation};
-use crate::error::{Error, Result};
+use crate::config::Overrides;
+use crate::error::{Context, Result};
+use crate::event::{EventKind, Reporter};
+use crate::record::find::find_run;
+use crate::report::wording::one_line;
+use crate::run::replay::{Choices, Divergence, Findings, Outcome, replay};
+use crate::util::{count, name_some};
+use crate::workspace::OUTPUTS;
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    /// A run folder, an object store address, a query id, or `last`
+    run: String,
+    #[command(flatten)]
+    choices: Choices,
+}
 
-pub async fn run(_args: Args, _invocation: &Invocation) -> Result<Exit> {
-    Err(Error::usage("not available yet"))
+pub async fn run(Args { run, choices }: Args, invocation: &Invocation) -> Result<Exit> {
+    let settings = invocation.settings(Overrides::default())?;
+    let folder = find_run(&run, &settings).await?;
+    let reporter = Reporter::new(|kind, text| {
+        output::note(&if kind == EventKind::Warning { output::warning(&text) } else { paint(DIM, &text) });
+    });
+    let into = tempfile::TempDir::with_prefix("faraday-replay-").context("cannot make a folder for the replay")?;
+    let Some(findings) = replay(&folder, into.path(), settings, choices, &reporter, &cancel_on_signal()?).await? else {
+        return Ok(Exit::Interrupted);
+    };
+    print_findings(&findings);
+    if findings.mismatches() > 0 {
+        output::note(&format!("The replay's files are in {}", into.keep().join(OUTPUTS).display()));
+    }
+    Ok(if findings.is_match() { Exit::Success } else { Exit::Failure })
+}
+
+fn print_findings(findings: &Findings) {
+    for (path, outcome) in &findings.files {
+        let (style, word, remark) = match outcome {
+            Outcome::Same => (GOOD, "matches", ""),
+            Outcome::Inherited => (DIM, "kept   ", " (from an earlier turn, and not made again)"),
+            Outcome::Different => (BAD, "differs", ""),
+            Outcome::Missing => (BAD, "missing", " (the replay did not make it)"),
+            Outcome::Extra => (BAD, "extra  ", " (the run folder does not have it)"),
+        };
+        let name = path.to_string_lossy().replace('\n', "\\n");
+        output::print(&format!("{}  {}{}", paint(style, word), printable(&name), paint(DIM, remark)));
+    }
+    if !findings.workspace_files.is_empty() {
+        let names: Vec<_> =
+            findings.workspace_files.iter().map(|path| one_line(&path.to_string_lossy(), 200)).collect();
+        output::print(&printable(&format!("Outside {OUTPUTS}, these came out differently: {}", name_some(&names, 20))));
+    }
+    if let Some(Divergence { step, recorded, replayed }) = &findings.divergence {
+        output::print(&format!("The printed output first diverged at {step}:"));
+        // Long lines are shown from just before the difference.
+        let shared = std::iter::zip(recorded.chars(), replayed.chars()).take_while(|(then, now)| then == now).count();
+        for (label, line) in [("recorded", recorded), ("replayed", replayed)] {
+            let excerpt: String = line.chars().skip(shared.saturating_sub(80)).take(160).collect();
+            output::print(&format!("  {} {}", paint(DIM, &format!("{label}:")), printable(&excerpt)));
+        }
+    }
+    let files = count(findings.compared(), "output file");
+    let verdict = match (findings.mismatches(), findings.compared(), findings.is_match()) {
+        (0, 0, true) => "Reproduced: there are no output files to compare, and all code printed the same".into(),
+        (0, 0, false) => "Not reproduced: there are no output files to compare, and the rest differs".into(),
+        (0, ..) => format!("Reproduced: {files}, byte for byte"),
+        (mismatches, ..) => format!("Not reproduced: {mismatches} of {files} came out differently"),
+    };
+    let mark = if findings.is_match() { paint(GOOD, "✓") } else { paint(BAD, "✗") };
+    output::print(&format!("{mark} {}", paint(BOLD, &verdict)));
 }

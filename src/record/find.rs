@@ -1,7 +1,12 @@
 //! Finding the run that the user means.
 
+use std::collections::HashSet;
+
+use futures::{StreamExt, stream};
+
 use super::RunFolder;
-use super::listing::list_runs;
+use super::history::History;
+use super::listing::{Listed, list_runs};
 use super::store::fetch;
 use crate::config::{Location, Settings};
 use crate::error::{Error, Result};
@@ -36,6 +41,9 @@ pub async fn locate(name: &str, settings: &Settings) -> Result<Location> {
     if let Some(run) = list_runs(root, env).await?.into_iter().find(|run| is_meant(&run.query_id, &run.place)) {
         return Ok(run.location);
     }
+    if let Some(elsewhere) = History::at(&config.persistence.sqlite_path).runs(Some(name)).await?.into_iter().next() {
+        return Ok(elsewhere);
+    }
     let root = env.show_location(root);
     match name {
         "last" => Err(Error::usage(format!("there are no runs in {root}"))
@@ -44,4 +52,19 @@ pub async fn locate(name: &str, settings: &Settings) -> Result<Location> {
         _ => Err(Error::usage(format!("`{name}` is neither a folder nor the query id of a run in {root}"))
             .hint("`faraday runs` lists the runs")),
     }
+}
+
+/// The runs in `outputs.root` and those that the history knows from other folders, newest first.
+pub async fn runs_anywhere(Settings { config, env, .. }: &Settings) -> Result<Vec<Listed>> {
+    let mut runs = list_runs(&config.outputs.root, env).await?;
+    let mut listed: HashSet<_> = runs.iter().map(|run| run.location.to_string()).collect();
+    let mut others = History::at(&config.persistence.sqlite_path).runs(None).await?;
+    others.retain(|location| listed.insert(location.to_string()));
+    let mut found = stream::iter(&others).map(|location| list_runs(location, env)).buffer_unordered(16);
+    while let Some(run) = found.next().await {
+        // Another project's bucket may need keys that are not set here.
+        runs.extend(run.unwrap_or_default());
+    }
+    runs.sort_by(Listed::newest_first);
+    Ok(runs)
 }

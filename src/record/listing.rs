@@ -1,5 +1,9 @@
 //! The runs under a folder, read from their two small files so that ten thousand are listed at once.
 
+use std::cmp::Ordering;
+use std::collections::HashSet;
+use std::io::ErrorKind::{NotADirectory, NotFound, PermissionDenied};
+use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -7,12 +11,16 @@ use rayon::prelude::*;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::store::fetch;
+use super::folder::{METADATA, RESULT};
+use super::store::{fetch_only, staged};
 use super::{RunFolder, Status, Verdict};
 use crate::config::{Env, Location};
 use crate::conversation::Usage;
 use crate::error::Result;
 use crate::util::blocking;
+use crate::workspace::Tree;
+
+const LARGEST_SUMMARY: u64 = 256 * bytesize::MIB;
 
 /// Where a run stands.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -60,6 +68,7 @@ pub struct Listed {
     pub name: Option<String>,
     pub model: String,
     pub status: State,
+    pub solution: Option<String>,
     pub passed: Option<bool>,
     pub started_at: Option<Timestamp>,
     pub duration_seconds: Option<f64>,
@@ -72,6 +81,12 @@ pub struct Listed {
     /// Its path below the folder that was listed.
     #[serde(skip)]
     pub place: String,
+}
+
+impl Listed {
+    pub fn newest_first(&self, other: &Self) -> Ordering {
+        (other.started_at, &other.place).cmp(&(self.started_at, &self.place))
+    }
 }
 
 /// The part of `metadata.json` that every version has, the original Faraday included.
@@ -90,6 +105,7 @@ struct Asked {
 #[derive(Deserialize)]
 struct Ended {
     status: Status,
+    solution: Option<String>,
     duration_seconds: Option<f64>,
     usage: Option<Usage>,
     verdict: Option<Verdict>,
@@ -97,13 +113,31 @@ struct Ended {
 
 /// The runs in `root` and in its batches, newest first. If `root` is itself a run, that one.
 pub async fn list_runs(root: &Location, env: &Env) -> Result<Vec<Listed>> {
-    let (root, folder) = (root.clone(), fetch(root, env).await?);
+    let (root, folders) = (root.clone(), fetch_summaries(root, env).await?);
     blocking(move || {
-        let mut runs = Shelf { root, folder }.runs_at("", 2);
-        runs.par_sort_by(|a, b| (b.started_at, &b.place).cmp(&(a.started_at, &a.place)));
+        let mut runs: Vec<Listed> = Vec::new();
+        for folder in folders {
+            let mut found = Shelf { root: &root, tree: Tree::open(&folder)? }.runs_at("", 2);
+            let known: HashSet<_> = runs.iter().map(|run| &run.place).collect();
+            found.retain(|run| !known.contains(&run.place));
+            runs.append(&mut found);
+        }
+        runs.par_sort_by(Listed::newest_first);
         Ok(runs)
     })
     .await
+}
+
+/// Local folders with enough of `location` to list its runs and show its batches. What is yet to be uploaded
+/// comes first, since it is newer.
+pub async fn fetch_summaries(location: &Location, env: &Env) -> Result<Vec<PathBuf>> {
+    let is_summary = |key: &str| [METADATA, RESULT, "batch_summary.json"].iter().any(|name| key.ends_with(name));
+    let mut folders = vec![fetch_only(location, env, is_summary).await?];
+    if let Location::Bucket(address) = location {
+        folders.insert(0, staged(address, env)?);
+    }
+    folders.retain(|folder| folder.exists());
+    Ok(folders)
 }
 
 /// Where a folder below `root` is.
@@ -121,25 +155,33 @@ pub fn location_below(root: &Location, place: &str) -> Location {
     location
 }
 
-struct Shelf {
-    root: Location,
-    /// What `root` holds, on this machine.
-    folder: PathBuf,
+struct Shelf<'a> {
+    root: &'a Location,
+    /// What `root` holds, on this machine. It may be a stranger's, so no link leads out of it.
+    tree: Tree,
 }
 
-impl Shelf {
+impl Shelf<'_> {
     fn runs_at(&self, place: &str, depth: u8) -> Vec<Listed> {
-        let folder = RunFolder::at(self.folder.join(place));
-        if folder.exists() {
-            return vec![self.describe(place, &folder)];
+        match self.read(place, METADATA) {
+            Err(error) if matches!(error.kind(), NotFound | NotADirectory | PermissionDenied) => {}
+            asked => return vec![self.describe(place, asked.ok())],
         }
-        let children = if depth == 0 { Vec::new() } else { subfolders(folder.path()) };
+        let children = if depth == 0 { Vec::new() } else { subfolders(&self.tree.path.join(place)) };
         let below = |name: &String| if place.is_empty() { name.clone() } else { format!("{place}/{name}") };
         children.par_iter().flat_map_iter(|name| self.runs_at(&below(name), depth - 1)).collect()
     }
 
-    fn describe(&self, place: &str, folder: &RunFolder) -> Listed {
-        let (asked, ended) = (read::<Asked>(folder, "metadata.json"), read::<Ended>(folder, "result.json"));
+    fn read<T: DeserializeOwned>(&self, place: &str, artifact: &str) -> io::Result<T> {
+        let file = self.tree.read(RunFolder::at(place).artifact(artifact).as_path())?;
+        // Room for most such files, which saves asking for their size.
+        let mut text = String::with_capacity(8192);
+        file.take(LARGEST_SUMMARY).read_to_string(&mut text)?;
+        Ok(serde_json::from_str(&text)?)
+    }
+
+    fn describe(&self, place: &str, asked: Option<Asked>) -> Listed {
+        let (folder, ended) = (&RunFolder::at(self.tree.path.join(place)), self.read::<Ended>(place, RESULT).ok());
         let status = match asked {
             Some(_) => State::of(folder, ended.as_ref().map(|ended| ended.status)),
             None => State::Damaged,
@@ -153,23 +195,19 @@ impl Shelf {
             name,
             model,
             status,
+            solution: ended.as_ref().and_then(|ended| ended.solution.clone()),
             passed: ended.as_ref().and_then(|ended| Some(ended.verdict.as_ref()?.passed)),
             started_at: started_at.or_else(changed_at),
             duration_seconds: ended.as_ref().and_then(|ended| ended.duration_seconds),
             usage: ended.and_then(|ended| ended.usage),
             batch: place.split_once('/').filter(|_| run_name.is_some()).map(|(batch, _)| batch.into()),
             run_name,
-            location: location_below(&self.root, place),
+            location: location_below(self.root, place),
             place: place.into(),
         }
     }
 }
 
-fn read<T: DeserializeOwned>(folder: &RunFolder, name: &str) -> Option<T> {
-    serde_json::from_slice(&std::fs::read(folder.artifact(name)).ok()?).ok()
-}
-
-/// Links are not followed, since the folder may be a stranger's.
 fn subfolders(folder: &Path) -> Vec<String> {
     let entries = std::fs::read_dir(folder).into_iter().flatten().flatten();
     let folders = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
