@@ -103,7 +103,7 @@ impl Changes {
         failure.map_or(Ok(()), |(done, error)| {
             let (from, to) = &renames[done];
             let path = if from.starts_with(&staging) { to } else { from };
-            Err(Error::failed(format!("nothing was written, since {} cannot be: {error}", shown(path))))
+            Err(Error::failed(format!("nothing was applied: cannot write {}: {error}", shown(path))))
         })
     }
 
@@ -118,7 +118,7 @@ impl Changes {
             let missing: Vec<Item> = missing.map(|parent| Entry::folder(parent).into()).collect();
             for item in missing.iter().chain([item]).filter(|item| made.insert(item.path.clone())) {
                 let staged = slot(renames.len());
-                let failed = || format!("nothing was written, since {} cannot be", shown(&item.path));
+                let failed = || format!("nothing was applied: cannot write {}", shown(&item.path));
                 if item.is_file() {
                     self.stage_file(tree, item, change.before.as_ref(), &staged).with_context(failed)?;
                 } else {

@@ -29,7 +29,7 @@ pub use layer::{Overlay, Workspace};
 pub use manifest::Manifest;
 pub use mirror::{Mirror, Restore};
 pub use remove::remove_tree;
-pub use scratch::{Cleaned, clean};
+pub use scratch::{Cleaned, clean, clean_remains};
 pub use snapshot::{Origin, Snapshot};
 pub use tree::{Draft, Tree};
 

@@ -98,13 +98,28 @@ pub struct Cleaned {
 
 /// Removes the snapshots and layers that no live process holds. Copies made for `keep_copy` stay.
 pub async fn clean(settings: &Settings) -> Result<Cleaned> {
+    clean_where(settings, |_| true).await
+}
+
+/// Removes only what is left of snapshots whose removal could not be finished. No run can resume on those.
+pub async fn clean_remains(settings: &Settings) -> Result<Cleaned> {
+    clean_where(settings, |folder| !folder.join(super::ARTIFACTS).exists() && folder.read_dir().is_ok_and(has_layer)).await
+}
+
+/// Unlike a snapshot that another process has only just begun.
+fn has_layer(children: fs::ReadDir) -> bool {
+    children.flatten().any(|child| child.file_name().to_string_lossy().starts_with("layer_"))
+}
+
+async fn clean_where(settings: &Settings, is_due: fn(&Path) -> bool) -> Result<Cleaned> {
     let copy_root = settings.config.runtime.workspace.copy_root.clone();
     blocking(move || {
         let mut cleaned = Cleaned::default();
         let children = copy_root.read_dir().into_iter().flatten().flatten();
         let folders = children.filter(|child| child.file_type().is_ok_and(|kind| kind.is_dir()));
         let snapshots = folders.filter(|child| child.file_name().to_str().is_some_and(is_snapshot_name));
-        for scratch in snapshots.filter_map(|child| Scratch::hold(child.path(), true).ok()) {
+        let due = snapshots.map(|child| child.path()).filter(|folder| is_due(folder));
+        for scratch in due.filter_map(|folder| Scratch::hold(folder, true).ok()) {
             let stuck = scratch.remove().unwrap_or_default();
             cleaned.stuck.extend(stuck.iter().filter_map(|folder| folder.parent().map(Path::to_owned)));
             cleaned.removed.extend((!scratch.path.exists()).then(|| scratch.path.clone()));

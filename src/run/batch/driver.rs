@@ -19,6 +19,7 @@ use crate::config::{ConfigSource, Env, InitMode, Location, Settings, TextOr};
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::event::{Event, Reporter, Sink};
 use crate::record::{EventLog, FORMAT, Identity};
+use crate::run::remains::clear_remains;
 use crate::run::{Extras, context};
 
 /// Whoever watches a batch. No call may block for long.
@@ -104,6 +105,7 @@ impl Batch {
         summary.tally(!cancel.is_cancelled() || summary.runs.iter().all(|row| row.status.has_ended()));
         // With no answer yet, nothing depends on the bytes that the batch started from.
         runner.snapshots.close(cancel.is_cancelled() || summary.completed_runs > 0).await;
+        clear_remains(&runner.engines.first.settings).await;
 
         let (engine, folder) = (&runner.engines.first, runner.folder.path.clone());
         let mut place = |locate: &(dyn Fn(&Path) -> Location + Sync)| {

@@ -12,7 +12,8 @@ use super::summary::{Row, SUMMARY};
 use crate::config::RecordedSettings;
 use crate::error::{Context, Error, Result};
 use crate::record::{FORMAT, RunFolder, RunResult, lock_folder};
-use crate::util::{new_id, read_text, write_json};
+use crate::util::{new_id, write_json};
+use crate::workspace::Tree;
 
 const ARTIFACTS: &str = "batch_artifacts";
 const PLAN: &str = "batch_artifacts/plan.json";
@@ -61,9 +62,8 @@ impl BatchFolder {
     }
 
     pub fn plan(&self) -> Result<StoredPlan> {
-        let path = self.path.join(PLAN);
-        let text = read_text(&path, bytesize::GIB).map_err(|error| error.hint("start the batch again"))?;
-        let plan: StoredPlan = serde_json::from_str(&text).with_context(|| format!("{} is damaged", path.display()))?;
+        let absent = || Error::usage(format!("{} has no {PLAN}", self.path.display())).hint("start the batch again");
+        let plan: StoredPlan = Tree::open(&self.path)?.read_json(PLAN)?.ok_or_else(absent)?;
         if plan.format > FORMAT {
             return Err(Error::usage(format!("a newer Faraday wrote {}", self.path.display())).hint("upgrade Faraday"));
         }

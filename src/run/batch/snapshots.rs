@@ -13,9 +13,10 @@ use super::summary::Row;
 use crate::config::{BatchItem, Settings};
 use crate::error::{Context, Result};
 use crate::event::Reporter;
-use crate::util::{blocking, read_text, write_json};
-use crate::workspace::{Origin, Snapshot};
+use crate::util::{blocking, write_json};
+use crate::workspace::{Origin, Snapshot, Tree};
 
+const ORIGIN: &str = "origin.json";
 /// So many sources are frozen before the first run. Any more wait for their own, to spare the disk.
 const FROZEN_AT_ONCE: usize = 32;
 
@@ -65,18 +66,17 @@ impl Snapshots {
         if let Some(snapshot) = &slot.snapshot {
             return Ok(snapshot.clone());
         }
-        let (settings, origin_file) = (with_workspace(&self.settings, item), slot.record.join("origin.json"));
-        let snapshot = if origin_file.exists() {
-            let damaged = || format!("{} is damaged", origin_file.display());
-            let origin = serde_json::from_str(&read_text(&origin_file, 64 * bytesize::MIB)?).with_context(damaged)?;
-            Snapshot::reopen(&settings, &Origin { added_files: self.added_files.clone(), ..origin }, &slot.record)
-                .await?
-        } else {
-            Snapshot::take(&settings, &self.added_files).await?
+        let settings = with_workspace(&self.settings, item);
+        std::fs::create_dir_all(&slot.record).with_context(|| format!("cannot make {}", slot.record.display()))?;
+        let snapshot = match Tree::open(&slot.record)?.read_json(ORIGIN)? {
+            Some(origin) => {
+                let origin = Origin { added_files: self.added_files.clone(), ..origin };
+                Snapshot::reopen(&settings, &origin, &slot.record).await?
+            }
+            None => Snapshot::take(&settings, &self.added_files).await?,
         };
         snapshot.notices().iter().for_each(|notice| self.reporter.warning(notice));
-        std::fs::create_dir_all(&slot.record).with_context(|| format!("cannot make {}", slot.record.display()))?;
-        write_json(&origin_file, snapshot.origin())?;
+        write_json(&slot.record.join(ORIGIN), snapshot.origin())?;
         snapshot.record(&slot.record).await?;
         Ok(slot.snapshot.insert(snapshot).clone())
     }

@@ -10,9 +10,10 @@ use super::spreadsheet;
 use super::statistics::{Comparison, ModelTotals, totals};
 use crate::config::{Batch, Location};
 use crate::conversation::Usage;
-use crate::error::{Context, ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::record::{FORMAT, RunResult, Status};
-use crate::util::{head_and_tail, read_text, write_atomically, write_json};
+use crate::util::{head_and_tail, write_atomically, write_json};
+use crate::workspace::Tree;
 
 pub(super) const SUMMARY: &str = "batch_summary.json";
 const RESULTS: &str = "results.csv";
@@ -184,9 +185,8 @@ impl Summary {
     }
 
     pub fn read(folder: &Path) -> Result<Self> {
-        let path = folder.join(SUMMARY);
-        serde_json::from_str(&read_text(&path, 2 * bytesize::GIB)?)
-            .with_context(|| format!("{} is damaged", path.display()))
+        let absent = || Error::usage(format!("{} has no {SUMMARY}", folder.display()));
+        Tree::open(folder)?.read_json(SUMMARY)?.ok_or_else(absent)
     }
 
     /// Brings the counts and totals up to date with the rows.
