@@ -7,6 +7,7 @@ pub mod batch;
 pub mod context;
 mod engine;
 mod finish;
+mod remains;
 pub mod replay;
 mod session;
 mod stage;

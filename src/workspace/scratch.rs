@@ -103,7 +103,8 @@ pub async fn clean(settings: &Settings) -> Result<Cleaned> {
 
 /// Removes only what is left of snapshots whose removal could not be finished. No run can resume on those.
 pub async fn clean_remains(settings: &Settings) -> Result<Cleaned> {
-    clean_where(settings, |folder| !folder.join(super::ARTIFACTS).exists() && folder.read_dir().is_ok_and(has_layer)).await
+    clean_where(settings, |folder| !folder.join(super::ARTIFACTS).exists() && folder.read_dir().is_ok_and(has_layer))
+        .await
 }
 
 /// Unlike a snapshot that another process has only just begun.

@@ -117,8 +117,8 @@ impl Batch {
         let upload_error = engine.publish(&folder).await.err();
         if upload_error.is_some() {
             location = place(&|path| Location::Folder(path.into()))?;
-        } else if let Some(store) = engine.store.as_ref().filter(|_| summary.completed_runs == summary.runs.len()) {
-            store.discard(&folder);
+        } else if summary.completed_runs == summary.runs.len() {
+            engine.discard(&folder);
         }
         Ok(Outcome { summary, folder, location, stopped_by, upload_error })
     }

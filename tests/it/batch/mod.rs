@@ -2,6 +2,7 @@
 
 mod examples;
 mod experiments;
+mod needs_minio;
 mod prompts;
 mod resume;
 mod running;
