@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
+use super::entry::is_plain;
 use super::{ARTIFACTS, OUTPUTS};
 use crate::config::{Location, Provider, RUNTIME_DIR, Settings, TextOr};
 use crate::error::{Error, Result};
@@ -53,7 +54,7 @@ pub(super) enum Reason {
 }
 
 /// Faraday's own files, known by identity so that no link or other spelling hides them.
-pub(super) struct Exclusions(HashMap<(u64, u64), Reason>);
+pub(super) struct Exclusions(HashMap<(u64, u64), (PathBuf, Reason)>);
 
 impl Exclusions {
     pub fn new(settings: &Settings, config_file: Option<&Path>) -> Self {
@@ -77,13 +78,19 @@ impl Exclusions {
             .chain(config_file.map(|path| (path.to_owned(), Reason::Config)))
             .chain(outputs_folder(settings).map(|path| (path, Reason::OutputsRoot)))
             .chain(private.map(|path| (path, Reason::Private)));
-        Self(paths.filter_map(|(path, reason)| Some((identity(&path.metadata().ok()?), reason))).collect())
+        Self(paths.filter_map(|(path, reason)| Some((identity(&path.metadata().ok()?), (path, reason)))).collect())
+    }
+
+    /// Those that lie in `source`, relative to it, also where a scan does not look.
+    pub fn within(&self, source: &Path) -> impl Iterator<Item = (PathBuf, Reason)> {
+        let relative = move |path: &Path| Some(path.canonicalize().ok()?.strip_prefix(source).ok()?.to_owned());
+        self.0.values().filter_map(move |(path, reason)| Some((relative(path).filter(|path| is_plain(path))?, *reason)))
     }
 
     /// `path` is relative to the workspace, and `place` is where it really is.
     pub fn reason(&self, path: &Path, place: &Path, facts: &Metadata, rules: &IgnoreRules) -> Option<Reason> {
         let name = path.file_name()?.to_string_lossy();
-        if let Some(reason) = self.0.get(&identity(facts)) {
+        if let Some((_, reason)) = self.0.get(&identity(facts)) {
             return Some(*reason);
         }
         if name == RUNTIME_DIR || name == ".faraday" {

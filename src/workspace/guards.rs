@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::exclusions::{IGNORE_FILE, Reason};
+use super::exclusions::{Exclusions, IGNORE_FILE, Reason};
 use super::scan::Scan;
 use crate::config::Settings;
 
@@ -14,15 +14,16 @@ pub(super) struct Guards {
 }
 
 impl Guards {
-    pub fn new(settings: &Settings, scan: &Scan, source: &Path) -> Self {
+    pub fn new(settings: &Settings, scan: &Scan, exclusions: &Exclusions, source: &Path) -> Self {
         let mut guards = Self::default();
         // A batch's config holds its verifiers.
         let hides_config = settings.config.batch.has_prompts() || settings.config.batch.enabled == Some(true);
-        for (path, reason) in scan.left_out.iter().filter(|(path, _)| !source.join(path).is_symlink()) {
+        let left_out = scan.left_out.iter().cloned().chain(exclusions.within(source));
+        for (path, reason) in left_out.filter(|(path, _)| !source.join(path).is_symlink()) {
             match reason {
-                Reason::Config if !hides_config => guards.protected.push(path.clone()),
+                Reason::Config if !hides_config => guards.protected.push(path),
                 Reason::Config | Reason::Private | Reason::OutputsRoot | Reason::Credentials => {
-                    guards.masked.push(path.clone());
+                    guards.masked.push(path);
                 }
                 _ => {}
             }
@@ -34,8 +35,11 @@ impl Guards {
         });
         let trusted = modules.chain([source.join(IGNORE_FILE)]).filter_map(|file| scan.find(source, &file));
         guards.protected.extend(trusted.filter(|path| !path.as_os_str().is_empty()));
-        guards.protected.sort();
-        guards.protected.dedup();
+        for paths in [&mut guards.masked, &mut guards.protected] {
+            paths.sort();
+            paths.dedup_by(|inner, outer| inner.starts_with(outer));
+        }
+        guards.protected.retain(|path| !guards.masked.iter().any(|masked| path.starts_with(masked)));
         guards
     }
 }

@@ -79,6 +79,7 @@ impl Mirror {
         std::fs::create_dir_all(run_dir).with_context(failed)?;
         let (run, mut held) = (Tree::open(run_dir)?, Held::default());
         [OUTPUTS, ARTIFACTS].iter().try_for_each(|name| run.create_folder(Path::new(name))).with_context(failed)?;
+        run.remove_drafts(Path::new(ARTIFACTS));
         let outputs = run.walk(Path::new(OUTPUTS)).into_iter();
         let outputs = outputs.map(|entry| Change { before: None, after: Some(entry.into()) });
         for change in outputs.chain(Changes::read(run_dir)?.list) {

@@ -113,12 +113,11 @@ impl Snapshot {
     }
 
     fn copied(settings: &Settings, origin: Origin) -> Result<Self> {
-        // Before the scan, which can only leave out a `copy_root` that exists.
-        let scratch = Scratch::create(&settings.config.runtime.workspace.copy_root)?;
         let exclusions = Exclusions::new(settings, origin.config_file.as_deref());
         let mut scan = Scan::of(&origin.source, &exclusions)?;
         let place = |file: &PathBuf| scan.find(&origin.source, file).map_or_else(|| scan.add(file, &exclusions), Ok);
         let added: Vec<_> = origin.added_files.iter().map(place).collect::<Result<_>>()?;
+        let scratch = Scratch::create(&settings.config.runtime.workspace.copy_root)?;
         scan.check_size(&origin.source, scratch.free_bytes())?;
 
         let (source, folder) = (origin.source.clone(), scratch.path.clone());
@@ -136,8 +135,9 @@ impl Snapshot {
             // Only a folder that exists can be masked.
             fs::create_dir_all(&outputs).with_context(|| format!("cannot create {}", outputs.display()))?;
         }
-        let scan = Scan::of(&origin.source, &Exclusions::new(settings, origin.config_file.as_deref()))?;
-        let mut guards = Guards::new(settings, &scan, &origin.source);
+        let exclusions = Exclusions::new(settings, origin.config_file.as_deref());
+        let scan = Scan::of(&origin.source, &exclusions)?;
+        let mut guards = Guards::new(settings, &scan, &exclusions, &origin.source);
         let mut added = Vec::new();
         for file in &origin.added_files {
             file.metadata().map_err(|error| Error::usage(format!("cannot add {}: {error}", file.display())))?;

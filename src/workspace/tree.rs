@@ -13,6 +13,7 @@ use super::copy::pour;
 use super::entry::{Digest, Entry, Kind, nanoseconds, parents};
 use crate::error::{Context, Result};
 
+const DRAFT_PREFIX: &str = ".faraday-draft-";
 const LARGEST_INDEX: u64 = 512 * bytesize::MIB;
 
 pub struct Tree {
@@ -99,9 +100,16 @@ impl Tree {
         self.dir.symlink_contents(target, path)
     }
 
+    /// Removes the drafts that a killed process has left in `folder`.
+    pub(super) fn remove_drafts(&self, folder: &Path) {
+        let children = self.dir.read_dir(folder).into_iter().flatten().flatten();
+        let drafts = children.filter(|child| child.file_name().to_string_lossy().starts_with(DRAFT_PREFIX));
+        drafts.for_each(|draft| drop(draft.remove_file()));
+    }
+
     /// Writes the bytes of `entry` to a draft in `folder`. Anything but its exact size is an error.
     pub fn receive(&self, folder: &Path, entry: &Entry, mode: u32, bytes: impl Read) -> io::Result<Draft<'_>> {
-        let path = folder.join(format!(".faraday-{}.tmp", uuid::Uuid::new_v4().simple()));
+        let path = folder.join(format!("{DRAFT_PREFIX}{}", uuid::Uuid::new_v4().simple()));
         let file = self.dir.open_with(&path, OpenOptions::new().write(true).create_new(true).mode(0o600))?.into_std();
         let mut hasher = blake3::Hasher::new();
         let mut draft = Draft { tree: self, path, hash: Digest(hasher.finalize()) };

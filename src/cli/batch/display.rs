@@ -28,6 +28,8 @@ struct Tally {
     total: usize,
     names_models: bool,
     running: HashSet<String>,
+    /// Those among them that have had a call answered.
+    at_work: HashSet<String>,
     ended: HashSet<String>,
     failed: usize,
     wrong: usize,
@@ -46,6 +48,7 @@ impl Tally {
             return false;
         }
         self.running.remove(&row.run_name);
+        self.at_work.remove(&row.run_name);
         let is_news = row.status.has_ended() && self.ended.insert(row.run_name.clone());
         if is_news {
             self.failed += usize::from(row.status == RunState::Error);
@@ -53,6 +56,18 @@ impl Tally {
             self.usage += row.usage;
         }
         is_news
+    }
+
+    /// Warnings are, and what a run says while it waits to get to work.
+    fn is_news(&mut self, event: &Event) -> bool {
+        let is_at_work = event.run_name.as_ref().is_some_and(|name| self.at_work.contains(name));
+        match event.kind {
+            EventKind::ToolOutput { .. } => self.at_work.extend(event.run_name.clone()),
+            EventKind::Update if is_at_work => {}
+            EventKind::Update | EventKind::Warning => return self.said.insert(event.content.clone()),
+            _ => {}
+        }
+        false
     }
 
     fn status(&self) -> String {
@@ -136,13 +151,7 @@ impl Audience for BatchDisplay {
         if self.format.json {
             return output::print_json(event);
         }
-        // What went wrong is news; of a run's own progress, only why it waits.
-        let is_news = match event.kind {
-            EventKind::Warning => true,
-            EventKind::Update => !event.content.starts_with("Changed in the workspace"),
-            _ => false,
-        };
-        let is_shown = self.format.debug || is_news && self.tally().said.insert(event.content.clone());
+        let is_shown = self.format.debug || self.tally().is_news(event);
         if let Some(text) = is_shown.then(|| render(event, self.format.debug)).flatten() {
             let prefix = event.run_name.as_ref().map(|name| paint(DIM, &format!("{name}: ")));
             self.note(&format!("{}{}", prefix.unwrap_or_default(), text.trim_start_matches('\n')));

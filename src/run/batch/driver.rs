@@ -68,8 +68,7 @@ impl Batch {
 
         let start = Start::new(plan, settings, extras, audience).await?;
         let folder = BatchFolder::create(start.engines.first.outputs(), &stored).await?;
-        let path = folder.path.clone();
-        start.in_folder(folder, stored).await.inspect_err(|_| drop(std::fs::remove_dir_all(path)))
+        start.in_folder(folder, stored).await
     }
 
     /// Goes on with the batch in `path`: each run without an answer, from its last step.
@@ -186,7 +185,7 @@ impl Start {
         Ok(Self { plan, settings, engines, audience, sink, reporter })
     }
 
-    async fn in_folder(self, folder: BatchFolder, stored: StoredPlan) -> Result<Batch> {
+    async fn in_folder(self, mut folder: BatchFolder, stored: StoredPlan) -> Result<Batch> {
         let Self { plan, settings, engines, audience, sink, reporter } = self;
         let mut rows = plan.rows();
         folder.catch_up(&mut rows);
@@ -196,6 +195,7 @@ impl Start {
         let summary = Summary::new(folder.id(), stored.started_at, policy, concurrency, rows);
         let earlier = context::recall(&engines.first, None, &reporter).await?;
         let snapshots = Snapshots::take(&plan, &summary.runs, &folder, settings, stored.added_files, reporter).await?;
+        folder.is_tentative = false;
         Ok(Batch { runner: Arc::new(Runner { plan, engines, snapshots, folder, earlier, sink }), summary, audience })
     }
 }

@@ -38,7 +38,17 @@ pub(super) struct StoredPlan {
 /// No other process can run the batch while this exists.
 pub(super) struct BatchFolder {
     pub path: PathBuf,
+    /// Until this is cleared, dropping the folder removes it: the batch was refused or cancelled before it began.
+    pub is_tentative: bool,
     _lock: File,
+}
+
+impl Drop for BatchFolder {
+    fn drop(&mut self) {
+        if self.is_tentative {
+            let _ = fs::remove_dir_all(&self.path);
+        }
+    }
 }
 
 impl BatchFolder {
@@ -48,13 +58,14 @@ impl BatchFolder {
             Error::setup(format!("cannot make a batch folder in {}: {error}", root.display()))
                 .hint("set outputs.root to a folder that you can write to")
         })?;
-        let folder = Self::open(&path).await?;
+        let mut folder = Self::open(&path).await?;
+        folder.is_tentative = true;
         write_json(&path.join(PLAN), plan)?;
         Ok(folder)
     }
 
     pub async fn open(path: &Path) -> Result<Self> {
-        Ok(Self { path: path.into(), _lock: lock_folder(path).await? })
+        Ok(Self { path: path.into(), is_tentative: false, _lock: lock_folder(path).await? })
     }
 
     pub fn id(&self) -> String {

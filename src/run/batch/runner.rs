@@ -75,15 +75,12 @@ impl Runner {
             Ok(result) => result,
             Err(error) => {
                 events.emit(EventKind::Error, error.with_remedy());
-                let mut result = RunResult { format: FORMAT, ..RunResult::default() };
-                result.fail(error);
-                row.record(&result);
-                result
+                record_failure(row, error)
             }
         }
     }
 
-    /// `Err` if no run could be put on record, and then `row` is as it was.
+    /// `Err` if no run could be put on record.
     async fn ask(
         &self,
         run: &Planned<'_>,
@@ -92,9 +89,12 @@ impl Runner {
         cancel: &CancellationToken,
     ) -> Result<RunResult> {
         let folder = self.folder.run(row);
-        if folder.metadata().is_err() {
-            // It was killed while starting, before any step.
+        if !folder.exists() {
+            // If there is one, it was killed while starting, before any step.
             let _ = std::fs::remove_dir_all(folder.path());
+        } else if let Err(damage) = folder.metadata() {
+            let result = record_failure(row, damage);
+            self.folder.set_aside(row, &result)?;
         }
         let files = &self.policy().verify_files;
         let verifier = run.item.verify.clone().map(|command| Verifier { command: command.0, files: files.clone() });
@@ -126,4 +126,12 @@ impl Runner {
         let chance = f64::from(uuid::Uuid::new_v4().as_fields().0) / f64::from(u32::MAX);
         Duration::from_secs_f64(backoff.min(policy.retry_max_delay_seconds) + chance * policy.retry_jitter_seconds)
     }
+}
+
+/// For an attempt that has no result of its own.
+fn record_failure(row: &mut Row, error: Error) -> RunResult {
+    let mut result = RunResult { format: FORMAT, ..RunResult::default() };
+    result.fail(error);
+    row.record(&result);
+    result
 }

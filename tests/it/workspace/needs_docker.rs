@@ -27,11 +27,15 @@ fn a_layer_over_a_large_workspace_behaves_like_a_copy_and_leaves_nothing() {
 #[test]
 fn bind_mode_writes_to_the_source_but_hides_keys_and_guards_the_config() {
     let project = in_docker().config(json!({"runtime": {"workspace": {"init_mode": "bind"}}}));
+    let project = project.config(json!({"batch": {"verify_files": "ignored/marking"}}));
+    project.write(".faradayignore", "ignored/");
+    project.write("ignored/marking/key", "hidden-words");
     project.write(".env", "NOTE=hidden-words");
     project.write("sub/.ssh/id", "hidden-words");
     let added = project.write("../upload/ligands.smi", "CCO").canonicalize().unwrap().display().to_string();
-    let code =
-        format!("echo made > new.txt; echo '# edited' >> faraday.yaml; cat .env sub/.ssh/id {added}; ls run_outputs");
+    let code = format!(
+        "echo made > new.txt; echo '# edited' >> faraday.yaml; cat .env sub/.ssh/id ignored/*/* {added}; ls run_outputs"
+    );
 
     let (project, finished) = run_bash(project, &code, &["--file", &added]);
 
