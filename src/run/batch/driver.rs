@@ -95,6 +95,11 @@ impl Batch {
 
     pub async fn run(mut self, cancel: &CancellationToken) -> Result<Outcome> {
         self.audience.begin(&self.summary);
+        if self.runner.engines.first.store.is_some() {
+            // With its plan in the store, the batch can be resumed even if this machine is lost.
+            self.write_summary();
+            let _ = cancel.run_until_cancelled(self.runner.engines.first.publish(&self.runner.folder.path)).await;
+        }
         let stopped_by = self.drive(cancel).await?;
         let Self { runner, mut summary, .. } = self;
         if stopped_by.is_some() && !cancel.is_cancelled() {
