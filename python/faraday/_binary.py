@@ -11,8 +11,10 @@ from faraday.errors import CrashError
 
 def start(cwd: str, *arguments: str) -> "subprocess.Popen[bytes]":
     """In a session of its own, so that Ctrl-C reaches Python alone, which decides what stops."""
-    search_path = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
-    variables = {"FARADAY_PYTHON": sys.executable, "FARADAY_PYTHON_PATH": json.dumps(search_path), **os.environ}
+    variables = dict(os.environ)
+    if not variables.get("FARADAY_PYTHON"):
+        search_path = [os.path.abspath(folder) for folder in sys.path if isinstance(folder, str)]
+        variables.update(FARADAY_PYTHON=sys.executable, FARADAY_PYTHON_PATH=json.dumps(search_path))
     command, pipe = [_find(), "bridge", *arguments], subprocess.PIPE
     try:
         return subprocess.Popen(

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import json
 import os
 import sys
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from typing import Any
 
     Message = dict[str, Any]
+
+_CHOOSING_LOOP = threading.Lock()
 
 
 def encode(message: Message) -> bytes:
@@ -49,8 +52,6 @@ class Tools:
                 raise TypeError(f"the handler of {name!r} is not a function")
         self._specs, self._handlers = list(specs), dict(handlers)
         self._awaiting: dict[int, Future[object]] = {}
-        self._starting_loop = threading.Lock()
-        self._own_loop: asyncio.AbstractEventLoop | None = None
         self.adopt(None)
 
     def offer(self) -> Message:
@@ -83,7 +84,9 @@ class Tools:
 
         import asyncio
 
-        future = self._awaiting[call["id"]] = asyncio.run_coroutine_threadsafe(_shield(result), self._event_loop())
+        with _CHOOSING_LOOP:
+            loop = self._loop or _shared_loop()
+        future = self._awaiting[call["id"]] = asyncio.run_coroutine_threadsafe(_without_exit(result), loop)
         try:
             return future.result()
         finally:
@@ -102,18 +105,18 @@ class Tools:
         offered = schema.get("properties", {})
         return {name: fact for name, fact in call["run"].items() if name in parameters and name not in offered}
 
-    def _event_loop(self) -> asyncio.AbstractEventLoop:
-        import asyncio
 
-        with self._starting_loop:
-            loop = self._loop or self._own_loop
-            if loop is None:
-                loop = self._own_loop = asyncio.new_event_loop()
-                threading.Thread(target=loop.run_forever, daemon=True).start()
-            return loop
+@functools.lru_cache(maxsize=None)
+def _shared_loop() -> asyncio.AbstractEventLoop:
+    """For async handlers whose caller has no loop. There is one, since handlers keep clients that are tied to it."""
+    import asyncio
+
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
-async def _shield(result: Awaitable[object]) -> object:
+async def _without_exit(result: Awaitable[object]) -> object:
     try:
         return await result
     except SystemExit as error:  # It would end the event loop.
@@ -204,7 +207,7 @@ def _serve_modules(names: list[str]) -> None:
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
     inbox: queue.SimpleQueue[Message] = queue.SimpleQueue()
-    sending, worker = threading.Lock(), os.getpid()
+    sending = threading.Lock()
 
     def send(message: Message) -> None:
         with sending, contextlib.suppress(BrokenPipeError):
@@ -215,7 +218,7 @@ def _serve_modules(names: list[str]) -> None:
         with contextlib.suppress(ValueError):
             for line in incoming:
                 inbox.put(json.loads(line))
-        os.killpg(worker, signal.SIGTERM)
+        os.killpg(0, signal.SIGTERM)  # The binary is gone. It gave this process a group of its own.
 
     def leave(*_: object) -> None:
         """Lets the modules close their files, but not for long."""

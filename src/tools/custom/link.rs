@@ -9,11 +9,11 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use super::plain_name;
 use super::{Handler, custom_tool};
 use crate::config::Settings;
 use crate::conversation::ToolSpec;
 use crate::error::{Error, Result};
+use crate::model::plain_name;
 use crate::tools::{Arguments, CallContext, Tool, ToolOutput};
 
 /// What a Python program has: OpenAI function specs, and the names of its handlers.

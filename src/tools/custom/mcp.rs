@@ -16,12 +16,12 @@ use tokio::io::AsyncReadExt;
 use tokio::process::{ChildStderr, Command};
 use tokio::sync::Mutex;
 
-use super::plain_name;
 use super::process::Process;
 use super::{Handler, custom_tool, in_start_time};
 use crate::config::{Env, McpServer, Settings};
 use crate::conversation::{Image, ToolSpec};
 use crate::error::{Context, Error, ErrorKind, Result};
+use crate::model::plain_name;
 use crate::tools::{Arguments, CallContext, Tool, ToolOutput};
 
 /// What a server gets of the environment unasked: enough to run, and no key.
@@ -57,10 +57,10 @@ pub async fn tools(name: &str, config: &McpServer, settings: &Settings) -> Resul
     let setup = |error: Error| if error.kind == ErrorKind::Failed { error.kind(ErrorKind::Setup) } else { error };
     let (connection, listed) = opening.await.map_err(setup).with_context(place)?;
 
-    let names = listed.iter().map(|tool| (plain_name(&tool.name), tool.name.to_string())).collect();
+    let names = listed.iter().map(|tool| (plain_name(&tool.name).into(), tool.name.to_string())).collect();
     let server = Arc::new(Server { config, env, names, connection: Mutex::new(connection) });
     let specs = listed.iter().map(|tool| ToolSpec {
-        name: plain_name(&tool.name),
+        name: plain_name(&tool.name).into(),
         description: tool.description.as_deref().unwrap_or_default().into(),
         parameters: (*tool.input_schema).clone().into(),
     });

@@ -101,9 +101,3 @@ async fn in_start_time<T>(start: impl Future<Output = Result<T>>) -> Result<T> {
     let late = |_| Error::setup(format!("it was not ready within the timeout of {START_TIME}"));
     tokio::time::timeout(START_TIME.0, start).await.map_err(late)?
 }
-
-/// `name` within the letters and the length that providers allow for a tool.
-fn plain_name(name: &str) -> String {
-    let allowed = |c: char| if c.is_ascii_alphanumeric() || c == '-' { c } else { '_' };
-    if name.is_empty() { "unnamed".into() } else { name.chars().take(64).map(allowed).collect() }
-}
