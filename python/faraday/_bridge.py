@@ -37,9 +37,10 @@ def check(opening: Message, cwd: str) -> Message:
 class Bridge:
     """A running binary. A turn's listener gets its events, and last its `done` or else an error."""
 
-    def __init__(self, opening: Message, cwd: str, tools: Tools) -> None:
-        self.last_run: Message | None = None
-        self._opening, self._tools = encode(opening), tools
+    def __init__(self, opening: Message, cwd: str, tools: Tools, last_run: Message | None) -> None:
+        self.last_run = last_run
+        self._opening = encode({**opening, "last_run": last_run and last_run["location"]})
+        self._tools = tools
         self._turns = itertools.count()
         self._listeners: dict[int, Listener] = {}
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()

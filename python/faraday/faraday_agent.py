@@ -47,6 +47,7 @@ class FaradayAgent:
         *,
         config: StrPath | Mapping[str, Any] | None = None,
         previous_context: StrPath | None = None,
+        server: str | None = None,
     ) -> None:
         self._tools = Tools(extra_tools or [], extra_tool_handlers or {})
         opening = {
@@ -64,6 +65,7 @@ class FaradayAgent:
             "workspace_mount_path": workspace_mount_path,
             "max_total_steps": max_total_steps,
             "extra_tools": self._tools.offer(),
+            "server": server,
         }
         self._cwd = os.getcwd()
         settled = check(opening, self._cwd)
@@ -168,10 +170,7 @@ class FaradayAgent:
             return self._bridge
         self.cleanup_sync()
         last_run = self._bridge.last_run if self._bridge else None
-        if last_run:
-            self._opening.update(previous_context=last_run["location"], conversation_history=None)
-        self._bridge = Bridge(self._opening, self._cwd, self._tools)
-        self._bridge.last_run = last_run
+        self._bridge = Bridge(self._opening, self._cwd, self._tools, last_run)
         weakref.finalize(self, self._bridge.close)
         return self._bridge
 

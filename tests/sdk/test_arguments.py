@@ -145,6 +145,8 @@ def test_history_may_have_parts_calls_and_system_messages(model):
         ({"conversation_history": [*HISTORY, {"role": "bot", "content": "hi"}]}, r"history\[2\].*`bot`"),
         ({"conversation_history": [{"role": "user", "text": "hi"}]}, "content"),
         ({"conversation_history": [{"role": "tool", "tool_call_id": "x", "content": ""}]}, "no call `x`"),
+        ({"server": "localhost"}, "URL"),
+        ({"server": "http://localhost:1", "conversation_history": HISTORY}, "cannot be used with a server"),
         ({"extra_tools": [{"name": "dock"}]}, "`dock` has no handler"),
         ({"extra_tools": [{"name": "view_image"}], "extra_tool_handlers": {"view_image": id}}, "two tools are named"),
     ],

@@ -1,5 +1,6 @@
 //! What one `FaradayAgent` stands for.
 
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
@@ -8,9 +9,11 @@ use crate::cli::run;
 use crate::config::Settings;
 use crate::conversation::Message;
 use crate::error::{Error, Result};
+use crate::event::Sink;
 use crate::record::{EventLog, Identity};
 use crate::run::context::{self, Earlier};
 use crate::run::{Chat, Engine, Extras, Finished, Query, Session};
+use crate::service::client::{Server, Turn};
 use crate::tools::Tool;
 
 pub struct Conversation {
@@ -21,15 +24,33 @@ pub struct Conversation {
     pub restores: bool,
     pub seed: Vec<Message>,
     pub tools: Vec<Arc<dyn Tool>>,
+    /// Runs the turns, in place of a session.
+    pub server: Option<Server>,
+    /// All that the turns have added. A server gets them with each.
+    pub files: Vec<PathBuf>,
     /// Opened by a turn, so that a failure to start is that turn's error, and the next one tries again.
     pub session: Option<Session>,
 }
 
 impl Conversation {
-    pub async fn ask(&mut self, query: Query, events: &Arc<EventLog>, cancel: &CancellationToken) -> Result<Finished> {
+    pub async fn ask(
+        &mut self,
+        query: Query,
+        events: &Arc<EventLog>,
+        sink: Sink,
+        cancel: &CancellationToken,
+    ) -> Result<Finished> {
         let cancelled = || Error::failed("the run was cancelled");
         if cancel.is_cancelled() {
             return Err(cancelled());
+        }
+        if let Some(server) = &self.server {
+            let is_replaced = |old: &&PathBuf| query.files.iter().any(|new| new.file_name() == old.file_name());
+            let kept = self.files.iter().filter(|old| old.exists() && !is_replaced(old));
+            self.files = kept.chain(&query.files).cloned().collect();
+            let (files, identity, notices) = (self.files.clone(), events.identity().clone(), events.reporter());
+            let turn = Turn { settings: &self.settings, prompt: query.prompt, files, identity, sink, notices };
+            return server.ask(turn, cancel).await;
         }
         let session = match self.session.take() {
             Some(session) => session,

@@ -65,7 +65,7 @@ pub async fn run(args: Args, invocation: &Invocation) -> Result<Exit> {
         }
     };
     let mut obstacle = None;
-    if !args.check {
+    if !args.check && conversation.server.is_none() {
         let handover =
             Handover { input: Input::Inherited, writes: Vec::new(), has_tools: !conversation.tools.is_empty() };
         match container::hand_over(&mut conversation.settings, handover).await {
@@ -105,10 +105,10 @@ async fn take_turn(conversation: &mut Conversation, ask: Ask, obstacle: Option<E
     let Ask { turn, prompt, files, query_id } = ask;
     let sink: Sink = Arc::new(move |event| print_json(&json!({"type": "event", "turn": turn, "event": event})));
     let identity = Identity::new(Some(conversation.first.chat_id.clone()), query_id);
-    let events = EventLog::new(identity, conversation.settings.secrets(), sink);
+    let events = EventLog::new(identity, conversation.settings.secrets(), sink.clone());
     let outcome = match obstacle {
         Some(error) => Err(error),
-        None => conversation.ask(Query { prompt, files, ..Query::default() }, &events, cancel).await,
+        None => conversation.ask(Query { prompt, files, ..Query::default() }, &events, sink, cancel).await,
     };
     let finished = outcome.inspect_err(|error| events.emit(EventKind::Error, error.with_remedy())).ok();
     let (location, result) = finished.map(|finished| (finished.location, finished.result)).unzip();

@@ -12,6 +12,7 @@ use crate::config::{AppRuntime, Backend, ConfigSource, Env, Location, Overrides,
 use crate::error::{Error, Result};
 use crate::record::Identity;
 use crate::record::import::from_openai;
+use crate::service::client::Server;
 use crate::tools::custom::{Link, Offer};
 use crate::tools::{Toolbox, builtin, code_tools};
 
@@ -32,6 +33,9 @@ pub struct Opening {
     workspace_mount_path: Option<String>,
     max_total_steps: Option<NonZeroU32>,
     extra_tools: Offer,
+    server: Option<String>,
+    /// The agent's latest run, if an earlier bridge has served it.
+    last_run: Option<Location>,
 }
 
 impl Opening {
@@ -43,12 +47,19 @@ impl Opening {
 
     /// Finds what is wrong with the arguments, and starts nothing.
     pub fn check(self, link: &Arc<Link>, env: &Env) -> Result<Conversation> {
+        let server = self.server(env)?;
+        // That run holds all that the agent started from. A server knows it by the chat's id.
+        let is_gone = |run: &Location| matches!(run, Location::Folder(path) if !path.exists());
+        let (previous_context, seed) = match self.last_run.filter(|run| server.is_none() && !is_gone(run)) {
+            Some(run) => (Some(run), Vec::new()),
+            None => (self.previous_context, from_openai(self.conversation_history.unwrap_or_default())?),
+        };
         let source = self.config.map(ConfigSource::deserialize).transpose();
         let source = source.map_err(|_| Error::usage("config: expected a path or a dict"))?;
         let overrides = Overrides {
             model: self.model,
             max_steps: self.max_total_steps,
-            previous_context: self.previous_context,
+            previous_context,
             execution_backend: self.execution_backend,
             app_runtime: self.app_runtime,
             workspace_source_root: self.workspace_source_root,
@@ -74,9 +85,25 @@ impl Opening {
             first: Identity::new(self.chat_id, self.query_id),
             mode: self.mode,
             restores: self.restore_history_from_storage,
-            seed: from_openai(self.conversation_history.unwrap_or_default())?,
+            seed,
             tools,
+            server,
+            files: Vec::new(),
             session: None,
         })
+    }
+
+    fn server(&self, env: &Env) -> Result<Option<Server>> {
+        let Some(url) = &self.server else { return Ok(None) };
+        let local_only = [
+            ("extra_tools", !self.extra_tools.specs.is_empty()),
+            ("conversation_history", self.conversation_history.as_ref().is_some_and(|history| !history.is_empty())),
+            ("previous_context", self.previous_context.is_some()),
+            ("restore_history_from_storage=False", !self.restore_history_from_storage),
+        ];
+        match local_only.iter().find(|(_, is_given)| *is_given) {
+            Some((argument, _)) => Err(Error::usage(format!("{argument} cannot be used with a server"))),
+            None => Server::new(url, env).map(Some),
+        }
     }
 }
