@@ -1,6 +1,7 @@
 //! A chat at the terminal: one session, and so one live sandbox, for all its turns.
 
 use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
 
 use futures::FutureExt;
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
@@ -22,6 +23,8 @@ use crate::util::blocking;
 
 const KEYS: &str = "Ctrl-C stops a turn, Alt-Enter starts a new line, and Ctrl-D or `exit` leaves.";
 const FAREWELLS: &[&str] = &["exit", "quit", "exit()", "quit()", ":q"];
+/// Within this time a second Ctrl-C is impatience with the turn, and no wish to leave the chat.
+const DOUBLE_TAP: Duration = Duration::from_secs(5);
 
 /// The engine keeps one asker, but each turn has a display of its own, which a question must pause.
 type CurrentAsker = Arc<Mutex<Option<Asker>>>;
@@ -151,7 +154,7 @@ impl Signals {
         Ok(Self { interrupt: listen(SignalKind::interrupt())?, ending })
     }
 
-    /// Ctrl-C cancels `work`, which then ends in order. More of it does nothing, so a double tap keeps the chat.
+    /// Ctrl-C cancels `work`, which then ends in order. If that takes long, another Ctrl-C ends the process.
     async fn guard<T>(&mut self, work: impl AsyncFnOnce(&CancellationToken) -> T) -> T {
         // One that came too late for the last turn is not meant for this one.
         self.interrupt.recv().now_or_never();
@@ -161,6 +164,14 @@ impl Signals {
             done = &mut work => return done,
             _ = self.interrupt.recv() => cancel.cancel(),
         }
-        work.await
+        let insistence = async {
+            tokio::time::sleep(DOUBLE_TAP).await;
+            self.interrupt.recv().now_or_never();
+            self.interrupt.recv().await
+        };
+        tokio::select! {
+            done = work => done,
+            _ = insistence => std::process::exit(Exit::Interrupted as i32),
+        }
     }
 }
