@@ -7,8 +7,8 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Content, Decoded, Decoder, Progress, Prompt, add_paragraph, append, arguments, body, list, native_parts, number,
-    text,
+    Content, Conversation, Decoded, Decoder, Progress, Prompt, add_paragraph, append, arguments, body, list,
+    native_parts, number, text,
 };
 use crate::conversation::{Image, Reply, Stop, ToolCall, Usage};
 use crate::model::concessions::Feature;
@@ -19,13 +19,6 @@ use crate::model::history::{Call, ModelTurn, Turn};
 const LONG_REPLY: u64 = 32_000;
 const SHORT_REPLY: u64 = 4096;
 const LEAST_THINKING: u64 = 1024;
-
-#[derive(Serialize)]
-struct Conversation<'a> {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
-    messages: Vec<Message<'a>>,
-}
 
 #[derive(Serialize)]
 struct Tool<'a> {

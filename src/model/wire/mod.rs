@@ -107,6 +107,13 @@ struct Body<T> {
     conversation: T,
 }
 
+#[derive(Serialize)]
+struct Conversation<Tool, Message> {
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    tools: Vec<Tool>,
+    messages: Vec<Message>,
+}
+
 /// Settings that are null are left out.
 fn body(mut settings: Value, conversation: impl Serialize) -> serde_json::Result<Vec<u8>> {
     if let Some(settings) = settings.as_object_mut() {

@@ -12,6 +12,7 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
+use super::BATCH_SUMMARY;
 use super::bucket::{self, Bucket};
 use crate::config::{Env, Location};
 use crate::error::{Context, Error, Result};
@@ -46,6 +47,12 @@ pub async fn check_out(location: &Location, env: &Env) -> Result<PathBuf> {
         // Only a whole run may be staged, since its upload removes from the store what it lacks.
         let draft = staged.with_added_extension("partial");
         bring(address, &draft, env).await?;
+        if !RunFolder::at(&draft).exists() && !draft.join(BATCH_SUMMARY).exists() {
+            let _ = fs::remove_dir_all(&draft).or_else(|_| fs::remove_file(&draft));
+            bucket::remove_empty_parents(&draft);
+            let stray = Error::usage(format!("{address} is neither a run nor a batch"));
+            return Err(stray.hint("`faraday runs` lists the runs"));
+        }
         fs::rename(draft, &staged).with_context(|| format!("cannot make {}", staged.display()))?;
     }
     Ok(staged)

@@ -12,6 +12,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{Attribute, Attributes, GetOptions, ObjectStoreExt, PutMultipartOptions, WriteMultipart};
 
+use super::BATCH_SUMMARY;
 use super::bucket::{Bucket, Key};
 use crate::error::{Context, Result};
 use crate::record::RunFolder;
@@ -25,7 +26,7 @@ const FILES_AT_ONCE: usize = 8;
 /// Stores have no links, so one becomes a small object that holds its target.
 const LINK_SUFFIX: &str = ".faraday-link";
 /// A reader takes these to mean that everything else is there.
-const LAST: [&str; 2] = ["result.json", "batch_summary.json"];
+const LAST: [&str; 2] = ["result.json", BATCH_SUMMARY];
 
 #[derive(Default)]
 pub struct Uploader {

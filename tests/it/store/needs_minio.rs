@@ -149,6 +149,7 @@ fn an_interrupted_run_is_resumed_from_its_address_and_uploaded_again() {
     running.finish().exits(130);
 
     fs::remove_dir_all(project.path(".faraday_runtime/uploads")).unwrap();
+    assert_contains(&project.run(&["resume", "s3://lab"]).exits(2).stderr, "neither a run nor a batch");
     project.run(&["resume", &run_address(&minio)]).exits(0);
     let result: Value = serde_json::from_slice(&minio.get(&key_ending(&minio, "/result.json"))).unwrap();
     assert_eq!(result["solution"], "It is 42");

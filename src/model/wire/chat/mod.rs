@@ -7,18 +7,11 @@ use std::borrow::Cow;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::{Content, DataUrl, Function, Prompt, body};
+use super::{Content, Conversation, DataUrl, Function, Prompt, body};
 use crate::config::Provider;
 use crate::model::concessions::Feature;
 use crate::model::history::{ModelTurn, Turn};
 pub use reader::Reader;
-
-#[derive(Serialize)]
-struct Conversation<'a> {
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
-    messages: Vec<Message<'a>>,
-}
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename = "function")]
