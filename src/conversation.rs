@@ -86,10 +86,7 @@ pub struct ToolResult {
 impl ToolResult {
     /// Stands for the result of a call that never finished.
     pub fn interrupted(call: &ToolCall) -> Self {
-        Self::failure(call, "Interrupted: this call did not finish, and may have done part of its work.")
-    }
-
-    pub fn failure(call: &ToolCall, text: &str) -> Self {
+        let text = "Interrupted: this call did not finish, and may have done part of its work.";
         Self { call_id: call.id.clone(), text: text.into(), is_error: true, ..Self::default() }
     }
 }

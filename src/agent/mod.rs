@@ -125,7 +125,7 @@ impl<'a> Agent<'a> {
         let context = CallContext { call_id: &call.id, ..self.context };
         let mut result = match self.meter.deadline().bound(self.tools.call(call, &context)).await {
             Some(result) => result?,
-            None => ToolResult::failure(call, "Stopped: the run's time is up."),
+            None => ToolResult::interrupted(call),
         };
         tracing::debug!(tool = call.name, bytes = result.text.len(), "a call has finished");
         self.secrets.scrub(&mut result.text);

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
+use super::overrides::lasting_flags;
 use super::{Config, Env, Location, Overrides, Provider, Secrets, TextOr, parse_yaml};
 use crate::error::{Error, Result};
 use crate::util::read_text;
@@ -33,10 +34,10 @@ pub struct Settings {
 impl Settings {
     /// With no `source`, the usual places are searched; no config is needed.
     pub fn load(source: Option<ConfigSource>, overrides: Overrides, env: Env) -> Result<Self> {
-        let mut flags = overrides.lasting_flags();
-        if let Some(ConfigSource::File(path)) = &source {
-            flags.splice(..0, ["--config".into(), path.display().to_string()]);
-        }
+        let mut flags = match &source {
+            Some(ConfigSource::File(path)) => vec!["--config".into(), path.display().to_string()],
+            _ => Vec::new(),
+        };
         let (text, path) = match source.or_else(|| Self::usual_path(&env).map(ConfigSource::File)) {
             Some(ConfigSource::File(path)) => {
                 let path = env.path(path);
@@ -52,8 +53,10 @@ impl Settings {
                 notices.push(format!("{origin}: `features` is not needed, since every feature is built in"));
             }
         })?;
-        let mut config = parsed.unwrap_or_default();
+        let written = parsed.unwrap_or_default();
+        let mut config = written.clone();
         overrides.apply(&mut config);
+        flags.extend(lasting_flags(&written, &config));
         Ok(Self { path, notices, flags, ..Self::new(config, env)? })
     }
 

@@ -71,20 +71,6 @@ impl Overrides {
         !self.batch_query.is_empty() || self.batch_file.is_some()
     }
 
-    pub(super) fn lasting_flags(&self) -> Vec<String> {
-        let backend = self.execution_backend.or(self.cluster.then_some(Backend::Kubernetes));
-        let valued = [
-            ("--model", self.model.clone()),
-            ("--execution-backend", backend.map(|backend| backend.to_string())),
-            ("--context", self.context.clone()),
-            ("--namespace", self.namespace.clone()),
-            ("--workspace-source-root", self.workspace_source_root.as_ref().map(|root| root.display().to_string())),
-            ("--workspace-mount-path", self.workspace_mount_path.clone()),
-        ];
-        let modules = self.tool_modules.iter().map(|module| ("--tool-module", Some(module.clone())));
-        valued.into_iter().chain(modules).filter_map(|(flag, value)| Some([flag.into(), value?])).flatten().collect()
-    }
-
     pub(super) fn apply(self, config: &mut Config) {
         if self.names_a_batch() {
             config.batch.enabled = Some(true);
@@ -109,6 +95,24 @@ impl Overrides {
         set(&mut config.batch.max_retries, self.batch_max_retries);
         set(&mut config.outputs.root, self.batch_output_root);
     }
+}
+
+/// The flags that take a follow-up from the config `file` to the model, backend, workspace and tools of `used`.
+pub(super) fn lasting_flags(file: &Config, used: &Config) -> Vec<String> {
+    let settings = |Config { llm, execution, runtime, .. }: &Config| {
+        [
+            ("--model", Some(format!("{}:{}", llm.provider, llm.model_name()))),
+            ("--execution-backend", Some(execution.backend.to_string())),
+            ("--context", execution.kubernetes.context.clone()),
+            ("--namespace", execution.kubernetes.namespace.clone()),
+            ("--workspace-source-root", runtime.workspace.source_root.as_ref().map(|root| root.display().to_string())),
+            ("--workspace-mount-path", Some(execution.workspace.mount_path.clone())),
+        ]
+    };
+    let changed = settings(used).into_iter().filter(|setting| !settings(file).contains(setting));
+    let modules = used.tool_modules.iter().filter(|module| !file.tool_modules.contains(module));
+    let flags = changed.chain(modules.map(|module| ("--tool-module", Some(module.clone()))));
+    flags.filter_map(|(flag, value)| Some([flag.into(), value?])).flatten().collect()
 }
 
 fn set<T>(setting: &mut T, value: Option<T>) {

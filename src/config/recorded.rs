@@ -9,6 +9,7 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
+use super::overrides::lasting_flags;
 use super::{ConfigSource, Env, Overrides, Settings};
 use crate::error::{Context, Result};
 
@@ -50,7 +51,8 @@ impl RecordedSettings {
         let file = given.or(self.config_path.clone().filter(|path| path.is_file()).map(ConfigSource::File));
         let lender = Settings::load(file, Overrides::default(), env)?;
         let config = lender.config.lend_secrets(self.config.clone()).context("the recorded config cannot be read")?;
-        Ok(Settings { path: self.config_path.clone(), ..Settings::new(config, lender.env)? })
+        let flags = [lender.flags, lasting_flags(&lender.config, &config)].concat();
+        Ok(Settings { path: self.config_path.clone(), flags, ..Settings::new(config, lender.env)? })
     }
 
     fn expected_seal(&self, env: &Env) -> Option<String> {

@@ -76,6 +76,11 @@ impl Engine {
         Ok(Self { settings: Arc::new(settings), ..varied })
     }
 
+    /// A cluster tells it only once a pod has started.
+    pub(super) fn image_id(&self) -> Option<String> {
+        Some(self.launcher.as_ref()?.image()?.id).filter(|id| !id.is_empty())
+    }
+
     /// The local folder that new runs and batches go in.
     pub fn outputs(&self) -> &Path {
         match (&self.store, &self.settings.config.outputs.root) {

@@ -43,6 +43,7 @@ impl Session {
 
         let Run { folder, mut metadata, journal, lock: _held_until_written, .. } = run;
         let transcript = journal.into_transcript();
+        metadata.image_id = metadata.image_id.or_else(|| self.engine.image_id());
         metadata.finished_at = Some(Timestamp::now());
         if self.engine.settings.config.persistence.atif_trajectory {
             write_json(&folder.trajectory(), &atif::trajectory(&metadata, &transcript))?;

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use tokio_util::sync::CancellationToken;
 
 use super::context::Earlier;
+use super::remains::clear_remains;
 use super::stage::Stage;
 use super::start::Run;
 use super::{Engine, Finished, Query};
@@ -39,6 +40,7 @@ pub struct Session {
     /// Speaks to the audience of the turn that is under way.
     pub(super) reporter: Reporter,
     audience: Arc<Mutex<Reporter>>,
+    has_resumed: bool,
     uploaded: Vec<PathBuf>,
 }
 
@@ -50,7 +52,7 @@ impl Session {
             current.lock().unwrap_or_else(PoisonError::into_inner).emit(kind, content);
         });
         let gateway = engine.network.gateway(reporter.clone());
-        Self { engine, chat, stage: None, gateway, reporter, audience, uploaded: Vec::new() }
+        Self { engine, chat, stage: None, gateway, reporter, audience, has_resumed: false, uploaded: Vec::new() }
     }
 
     pub fn engine(&self) -> &Engine {
@@ -74,7 +76,13 @@ impl Session {
         if let Some(sandbox) = sandbox {
             sandbox.close().await;
         }
-        workspace.close(&mirror).await
+        let kept = workspace.close(&mirror).await;
+        // The snapshot goes with the last of its holders.
+        drop((workspace, mirror));
+        if self.has_resumed && self.chat.snapshot.is_none() {
+            clear_remains(&self.engine.settings).await;
+        }
+        kept
     }
 
     async fn take_turn(
@@ -93,6 +101,7 @@ impl Session {
                 }
             }
         };
+        self.has_resumed |= run.is_resumed;
         let (metadata, folder) = (run.metadata.clone(), run.folder.clone());
         let (ending, ()) = tokio::join!(cancel.run_until_cancelled(self.work(&mut run, events)), async {
             if let Some(history) = &self.engine.history {
