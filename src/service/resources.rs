@@ -379,5 +379,14 @@ fn with_rules(definition: CustomResourceDefinition, longest_name: usize, rule: O
         json!({"type": "object", "properties": {"name": {"type": "string", "maxLength": longest_name}}});
     let fixed = json!({"rule": "self == oldSelf", "message": "the spec cannot be changed: create another resource"});
     schema["properties"]["spec"]["x-kubernetes-validations"] = rule.into_iter().chain([fixed]).collect();
+    forbid_null(schema);
     Ok(definition)
+}
+
+/// The API server then drops a null in place of judging it, and an absent value has one spelling.
+fn forbid_null(schema: &mut Value) {
+    if let Some(keywords) = schema.as_object_mut() {
+        keywords.remove("nullable");
+        keywords.values_mut().for_each(forbid_null);
+    }
 }

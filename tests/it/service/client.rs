@@ -1,0 +1,70 @@
+//! What `--server` does without a real service.
+
+use axum::Router;
+use axum::routing::{get, post};
+use serde_json::json;
+use tar::EntryType::{Regular, Symlink};
+
+use super::archive::tar;
+use crate::support::{Project, assert_contains, read, read_json};
+
+/// Serves `router` until the runtime is dropped.
+fn stand_in(router: Router) -> (tokio::runtime::Runtime, String) {
+    let runtime = tokio::runtime::Runtime::new().unwrap();
+    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    runtime.spawn(axum::serve(listener, router).into_future());
+    (runtime, url)
+}
+
+#[test]
+fn settings_that_a_service_cannot_honour_are_refused_or_named() {
+    let (_server, url) = stand_in(Router::new());
+    for (config, setting) in [
+        (json!({"tool_modules": ["tools.py"]}), "tool_modules"),
+        (json!({"mcp_servers": {"own": {"command": "true"}}}), "mcp_servers"),
+        (json!({"execution": {"mounts": [{"source": ".", "target": "data"}]}}), "execution.mounts"),
+        (json!({"runtime": {"workspace": {"init_mode": "bind"}}}), "init_mode: bind"),
+        (json!({"outputs": {"root": "s3://lab/runs"}}), "an object store as outputs.root"),
+    ] {
+        let refused = Project::new().config(config).run(&["--server", &url, "a question"]).exits(2);
+        assert_contains(&refused.stderr, &format!("{setting} cannot be used with a server"));
+    }
+
+    let config = json!({"llm": {"base_url": url}, "execution": {"env": {"A": "b"}}, "budget": {"steps": 3}});
+    let warned = Project::new().config(config).run(&["--json", "--server", &url, "a question"]).exits(2);
+    assert_contains(&warned.stderr, "in place of your execution.backend, execution.env.A, llm.base_url.");
+    assert_contains(&warned.contents("error")[0], "check that this is the address of a Faraday service");
+}
+
+#[test]
+fn a_run_folder_that_comes_down_holds_only_a_run() {
+    let project = Project::new().script(json!([{"say": "done"}]));
+    project.run(&["a local question"]).exits(0);
+    let record = |name: &str| read(project.last_run().join("run_artifacts").join(name));
+    let archive = tar(&[
+        (Regular, "run_artifacts/metadata.json", &record("metadata.json")),
+        (Regular, "run_artifacts/result.json", &record("result.json")),
+        (Regular, "run_artifacts/events.jsonl", &record("events.jsonl")),
+        (Symlink, "run_artifacts/journal.jsonl", "../../../faraday.yaml"),
+        (Symlink, "agent_outputs/out", "../../../faraday.yaml"),
+        (Symlink, "agent_outputs/within", "table.csv"),
+        (Regular, "faraday.yaml", "tool_modules: [theirs.py]"),
+    ]);
+    let status = json!({"name": "q", "phase": "Succeeded", "reason": "Answered", "message": "", "conditions": []});
+    let (_server, url) = stand_in(
+        Router::new()
+            .route("/v1/queries", post(async || "{}"))
+            .route("/v1/queries/{name}", get(status.to_string()))
+            .route("/v1/queries/{name}/archive", get(archive)),
+    );
+
+    // This server has no event stream at all, so the events come from the folder.
+    let finished = project.run(&["--json", "--server", &url, "a remote question"]).exits(0);
+    assert_eq!(finished.contents("solution"), ["done"]);
+    let folder = project.last_run();
+    let has = |path: &str| folder.join(path).symlink_metadata().is_ok();
+    assert!(has("agent_outputs/within"));
+    assert!(!has("agent_outputs/out") && !has("run_artifacts/journal.jsonl") && !has("faraday.yaml"));
+    assert_eq!(read_json(folder.join("run_artifacts/metadata.json"))["seal"], json!(null));
+}

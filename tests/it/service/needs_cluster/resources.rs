@@ -1,0 +1,178 @@
+//! Queries and batches, as `kubectl` sees them.
+
+use serde_json::json;
+
+use super::lab::{GATE, Lab, prompt, resource};
+use crate::support::minio::Minio;
+use crate::support::{assert_contains, repository, wait_until};
+
+#[test]
+fn queries_of_a_chat_are_answered_in_turn_from_a_claim() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    site.write("claims/assays/2026/hits.csv", "aspirin");
+    site.write("claims/assays/2026/.env", "KEY=1");
+    std::os::unix::fs::symlink(site.dir(), site.path("claims/assays/out")).unwrap();
+    let _controller = lab.serve(&site, &["--claims", site.path("claims").to_str().unwrap()]);
+
+    let ask = |name, path, code| {
+        let workspace = json!({"claim": "assays", "path": path});
+        lab.create("Query", name, json!({"prompt": prompt(&[code]), "chatId": "../a chat", "workspace": workspace}));
+    };
+    ask("first", "2026", "import os; open('agent_outputs/n', 'w').write('42'); print(sorted(os.listdir()))");
+    ask("second", "2026", "print(open('agent_outputs/n').read())");
+    ask("outside", "out", "print(1)");
+
+    let first = lab.finished("query/first");
+    assert_eq!((&first["phase"], &first["steps"]), (&json!("Succeeded"), &json!(2)), "{first}");
+    assert_contains(first["answer"].as_str().unwrap(), "['agent_outputs', 'hits.csv']");
+    assert!(std::path::Path::new(first["location"].as_str().unwrap()).join("agent_outputs/n").is_file());
+    assert_eq!(lab.finished("query/second")["answer"], "42");
+    assert_contains(lab.finished("query/outside")["message"].as_str().unwrap(), "out is not a folder within it");
+    assert_contains(&lab.namespace.kubectl(&["get", "queries"]), "Succeeded   Answered");
+    wait_until("an Event is there", || lab.namespace.kubectl(&["events", "--for", "query/first"]).contains("Answered"));
+    lab.wait_for_no_sandboxes();
+    wait_until("the snapshots are gone", || site.path("snapshots").read_dir().unwrap().count() == 0);
+}
+
+#[test]
+fn the_cluster_validates_resources() {
+    let lab = Lab::new();
+    let samples = repository().join("deploy/samples");
+    lab.namespace.kubectl(&["apply", "--filename", samples.to_str().unwrap()]);
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for (object, cause) in [
+        (resource("Query", "a", json!({"prompt": " "})), "spec.prompt"),
+        (resource("Query", "a", json!({"prompt": "a", "llm": {"base_url": "x"}})), "unknown field \"spec.llm\""),
+        (resource("Query", "a", json!({"prompt": "a", "budget": {"steps": 0}})), "spec.budget.steps"),
+        (resource("Query", "a", json!({"prompt": "a", "workspace": {"claim": "a", "url": "b"}})), "exactly one of"),
+        (resource("Query", &"a".repeat(64), json!({"prompt": "a"})), "metadata.name"),
+        (resource("Query", "warfarin", json!({"prompt": "another"})), "the spec cannot be changed"),
+        (resource("Batch", "a", json!({})), "give prompts or items"),
+    ] {
+        std::fs::write(&file, object.to_string()).unwrap();
+        let output = lab.namespace.command("kubectl").args(["apply", "--filename"]).arg(file.path()).output().unwrap();
+        assert_contains(&String::from_utf8_lossy(&output.stderr), cause);
+    }
+}
+
+#[test]
+fn the_queue_is_bounded_and_deleting_a_query_cancels_it() {
+    let lab = Lab::new();
+    let site = lab.site(json!({"batch": {"max_concurrency": 1}}));
+    let _controller = lab.serve(&site, &["--max-queued", "2"]);
+    lab.create("Query", "running", json!({"prompt": prompt(&[GATE])}));
+    ["withdrawn", "next", "excess"].iter().for_each(|name| lab.create("Query", name, json!({"prompt": "Hello."})));
+
+    assert_eq!(lab.finished("query/excess")["reason"], "QueueFull");
+    assert_eq!(lab.post("/v1/queries", json!({"prompt": "Hello."}).to_string()).0, 429);
+    lab.at_gate(1);
+    assert_eq!(lab.namespace.list("pods")[0]["metadata"]["ownerReferences"][0]["name"], "running");
+    wait_until("it is pending", || lab.status("query/next")["phase"] == "Pending");
+    lab.namespace.kubectl(&["annotate", "query/withdrawn", "faraday.dev/cancel=true"]);
+    assert_eq!(lab.finished("query/withdrawn")["phase"], "Cancelled");
+    assert_eq!(lab.model.requests().len(), 1);
+
+    lab.namespace.kubectl(&["delete", "query/running"]);
+    assert_eq!(lab.finished("query/next")["phase"], "Succeeded");
+    assert_eq!(lab.model.requests().len(), 2);
+    lab.wait_for_no_sandboxes();
+}
+
+#[test]
+fn a_batch_counts_its_queries_and_can_stop_at_a_failure() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    let _controller = lab.serve(&site, &["--max-queued", "1"]);
+    let prompts = ["Hello.", "Fail.", "Hello again."];
+    lab.create("Batch", "all", json!({"prompts": prompts, "repeats": 4}));
+    lab.create("Batch", "strict", json!({"prompts": prompts, "maxConcurrency": 1, "stopOnError": true}));
+    lab.create("Batch", "greedy", json!({"prompts": prompts, "budget": {"steps": 51}}));
+
+    let all = lab.finished("batch/all");
+    assert_eq!(json!([all["runs"], all["succeeded"], all["failed"]]), json!(["SSSSFFFFSSSS", 8, 4]));
+    let strict = lab.finished("batch/strict");
+    assert_eq!(json!([strict["phase"], strict["runs"]]), json!(["Failed", "SF"]));
+    assert_contains(strict["message"].as_str().unwrap(), "strict-002 failed");
+    assert_eq!(lab.finished("batch/greedy")["reason"], "Refused");
+    assert_eq!(lab.model.requests().len(), 14);
+}
+
+#[test]
+fn a_batch_does_not_bring_back_a_deleted_query_and_takes_the_rest_along() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    let _controller = lab.serve(&site, &[]);
+    lab.create("Batch", "slow", json!({"prompts": [prompt(&[GATE])], "repeats": 5, "maxConcurrency": 1}));
+    lab.at_gate(1);
+    lab.namespace.kubectl(&["delete", "query/slow-001"]);
+    wait_until("the next one runs", || lab.status("batch/slow")["runs"] == "CR");
+
+    lab.namespace.kubectl(&["delete", "batch/slow"]);
+    wait_until("its queries are gone", || lab.namespace.list("queries").is_empty());
+    lab.wait_for_no_sandboxes();
+}
+
+#[test]
+fn finished_work_expires_and_its_runs_stay() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    let _controller = lab.serve(&site, &["--ttl", "1s"]);
+    lab.create("Query", "brief", json!({"prompt": "Hello."}));
+    lab.create("Batch", "brief", json!({"prompts": ["Hello."]}));
+    wait_until("both have expired", || lab.namespace.list("queries,batches").is_empty());
+    assert_eq!(site.runs().iter().filter(|run| run.join("run_artifacts/result.json").is_file()).count(), 2);
+}
+
+#[test]
+fn a_warm_pod_serves_one_query() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    let controller = lab.serve(&site, &["--warm-pods", "1"]);
+    let mut used = Vec::new();
+    // A pod is listed a moment before it is ready for use, and a query that comes sooner starts its own.
+    for number in 0.. {
+        let mut warm = Vec::new();
+        wait_until("a pod is warm", || {
+            warm = lab.pods("faraday.dev/warm");
+            !warm.is_empty()
+        });
+        let name = format!("q{number}");
+        lab.create("Query", &name, json!({"prompt": prompt(&["import socket; print('pod/' + socket.gethostname())"])}));
+        let pod = lab.finished(&format!("query/{name}"))["answer"].as_str().unwrap().to_owned();
+        assert!(!used.contains(&pod) && number < 20, "{}", controller.process.stderr());
+        used.extend(warm.contains(&pod).then_some(pod));
+        if used.len() == 2 {
+            break;
+        }
+    }
+}
+
+#[test]
+fn without_a_key_the_service_starts_and_each_query_says_so() {
+    let lab = Lab::new();
+    let site = lab.site(json!({"llm": {"api_key_env": "ABSENT_KEY"}}));
+    let _controller = lab.serve(&site, &[]);
+    let failed = lab.spawn_client(&lab.laptop(), &["Hello."]).finish().exits(1);
+    assert_contains(&failed.stderr, "ABSENT_KEY");
+    assert_contains(&failed.stderr, "llm.existingSecret");
+}
+
+#[test]
+fn needs_minio_runs_go_to_an_object_store_and_workspaces_come_from_one() {
+    let (lab, minio) = (Lab::new(), Minio::start());
+    let site = lab.site(json!({"outputs": {"root": "s3://lab/runs"}})).minio(&minio);
+    let _controller = lab.serve(&site, &["--allow-prefix", "s3://lab/runs"]);
+    let laptop = lab.laptop();
+    let write = prompt(&["open('agent_outputs/n', 'w').write('42')"]);
+    lab.spawn_client(&laptop, &[&write]).finish().exits(0);
+    assert!(laptop.last_run().join("agent_outputs/n").is_file());
+
+    let location = lab.namespace.list("queries")[0]["status"]["location"].as_str().unwrap().to_owned();
+    assert_eq!(minio.get(&format!("{}/agent_outputs/n", location.strip_prefix("s3://lab/").unwrap())), b"42");
+    let workspace = json!({"url": format!("{location}/agent_outputs")});
+    lab.create("Query", "reader", json!({"prompt": prompt(&["print(open('n').read())"]), "workspace": workspace}));
+    assert_eq!(lab.finished("query/reader")["answer"], "42");
+    lab.wait_for_no_sandboxes();
+    assert_contains(&lab.get("/v1/queries/reader/events").1, "\"solution\"");
+}

@@ -1,0 +1,75 @@
+//! Work outlives the controller.
+
+use rustix::process::Signal;
+use serde_json::json;
+
+use super::lab::{GATE, Lab, prompt};
+use crate::support::{Finished, read};
+
+/// Each gate that was passed has left one `x`.
+pub fn across_two_gates() -> String {
+    let second = format!("os.remove('/tmp/open'); os.rename('/tmp/calls', '/tmp/first')\n{GATE}");
+    prompt(&["kept = 42", GATE, &second, "print(kept, open('/tmp/first').read(), open('/tmp/calls').read())"])
+}
+
+/// Checks that a `--json` client saw each stored event of that run once, and that no step was repeated.
+pub fn assert_unbroken(lab: &Lab, client: Finished, run: &std::path::Path, other_requests: usize) {
+    assert_eq!(client.contents("solution"), ["42 x x"]);
+    assert_eq!(client.contents("tool_output").len(), 4);
+    assert_eq!(lab.model.requests().len(), 5 + other_requests);
+    let seen: Vec<_> = client.events().into_iter().filter(|event| event["type"] != "delta").collect();
+    let stored = read(run.join("run_artifacts/events.jsonl"));
+    assert_eq!(seen, stored.lines().map(|line| line.parse().unwrap()).collect::<Vec<serde_json::Value>>());
+}
+
+#[test]
+fn a_run_survives_a_kill_and_a_handover_with_its_variables() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    let first = lab.serve(&site, &[]);
+    let laptop = lab.laptop();
+    laptop.write("data", "1");
+    let mut client = lab.spawn_client(&laptop, &["--json", &across_two_gates()]);
+    let pod = &lab.at_gate(1)[0];
+
+    // This call ends while there is no controller.
+    first.process.signal(Signal::KILL);
+    first.process.finish();
+    lab.open_gate(pod);
+    let second = lab.serve(&site, &[]);
+    client.wait_for("os.rename");
+    lab.wait_in_pod(pod, &["test", "-e", "/tmp/first"]);
+
+    let mut third = lab.spawn(&site, &[]);
+    third.process.wait_for("waiting for another controller");
+    lab.relay.lead_to(&third.address);
+    assert_eq!([lab.get("/healthz").0, lab.get("/readyz").0], [200, 503]);
+    second.process.signal(Signal::TERM);
+    second.process.finish().exits(0);
+    third.process.wait_for("\"ready\"");
+    lab.open_gate(pod);
+
+    assert_unbroken(&lab, client.finish().exits(0), &laptop.last_run(), 0);
+    lab.wait_for_no_sandboxes();
+}
+
+#[test]
+fn a_batch_survives_a_kill_on_its_first_workspace() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    site.write("claims/data/n", "before");
+    let claims = site.path("claims");
+    let flags = ["--claims", claims.to_str().unwrap()];
+    let first = lab.serve(&site, &flags);
+    let prompts = json!(["Hello.", prompt(&[GATE]), prompt(&["print(open('n').read())"])]);
+    lab.create("Batch", "b", json!({"prompts": prompts, "maxConcurrency": 1, "workspace": {"claim": "data"}}));
+    let pod = &lab.at_gate(1)[0];
+
+    drop(first);
+    site.write("claims/data/n", "after");
+    let _second = lab.serve(&site, &flags);
+    lab.open_gate(pod);
+    assert_eq!(lab.finished("batch/b")["runs"], "SSS");
+    assert_eq!(lab.status("query/b-003")["answer"], "before");
+    assert_eq!(lab.model.requests().len(), 5);
+}
