@@ -86,7 +86,10 @@ pub struct ToolResult {
 impl ToolResult {
     /// Stands for the result of a call that never finished.
     pub fn interrupted(call: &ToolCall) -> Self {
-        let text = "Interrupted: this call did not finish, and may have done part of its work.";
+        Self::failure(call, "Interrupted: this call did not finish, and may have done part of its work.")
+    }
+
+    pub fn failure(call: &ToolCall, text: &str) -> Self {
         Self { call_id: call.id.clone(), text: text.into(), is_error: true, ..Self::default() }
     }
 }
