@@ -62,7 +62,7 @@ def throwaway_namespace(bench: Bench) -> Iterator[Namespace]:
         namespace.kubectl("wait", "serviceaccount/default", "--for=create")
         yield namespace
     finally:
-        namespace.kubectl("delete", "namespace", namespace.name, "--wait=false")
+        namespace.kubectl("delete", "--raw", f"/api/v1/namespaces/{namespace.name}")
 
 
 def transfers(bench: Bench, namespace: Namespace) -> Iterator[Figure]:
@@ -87,7 +87,7 @@ def transfers(bench: Bench, namespace: Namespace) -> Iterator[Figure]:
         return bench.model.request_times[-1] + time.time() - time.perf_counter() - float(copied)
 
     seconds = medians(bench.size(3, 1), ours_in, raw_in, ours_out, lambda: raw("cat /tmp/large.bin") - raw("true"))
-    for way, ours, baseline in [("into", *seconds[:2]), ("out of", *seconds[2:])]:
+    for way, ours, baseline in [("into", seconds[0], seconds[1]), ("out of", seconds[2], seconds[3])]:
         measured = f"{show(megabytes / ours, 'MB/s')}, {baseline / ours:.0%} of kubectl exec"
         yield Figure.judged(f"A file {way} a pod", measured, "at least 80%", baseline / ours >= 0.8)
 

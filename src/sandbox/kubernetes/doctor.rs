@@ -79,19 +79,13 @@ async fn is_allowed(client: &Client, group: &str, resource: &str, verb: &str) ->
 /// Does what a run does, short of building an image.
 async fn trial(settings: &Settings, Access { client, loader, .. }: Access) -> Result<Vec<Check>> {
     let (execution, silent) = (&settings.config.execution, Reporter::silent());
-    let mut name = sandbox::image::name(execution);
-    let is_unbuilt = match Engine::connect(&settings.env).await {
-        Ok(engine) if sandbox::image::is_built_here(execution) => engine.find_image(&name).await?.is_none(),
-        _ => false,
-    };
-    match &loader {
-        Some(loader) if is_unbuilt => {
-            let plan = format!("is built on first use, and loaded with {}", loader.program());
-            return Ok(vec![Check::new("image", Ok(plan))]);
-        }
-        Some(loader) => name = image::provide(settings, Some(loader), &silent).await?,
-        None => {}
+    if image::is_built_for(execution, loader.as_ref())
+        && let Ok(engine) = Engine::connect(&settings.env).await
+        && engine.find_image(&sandbox::image::name(execution)).await?.is_none()
+    {
+        return Ok(vec![Check::new("image", Ok("is built on first use, so no pod was tried".into()))]);
     }
+    let name = image::provide(settings, loader.as_ref(), &silent).await?;
     let mut blueprint = Blueprint::new(settings, &name)?;
     blueprint.start_timeout = blueprint.start_timeout.min(TRIAL_PATIENCE);
     let cluster = Cluster::connect(client).await?;

@@ -5,77 +5,88 @@ use std::process::Stdio;
 use kube::config::Kubeconfig;
 use tokio::process::Command;
 
-use crate::config::{Env, Settings};
+use crate::config::{Env, Execution, Settings};
 use crate::error::{Error, Result};
 use crate::event::Reporter;
 use crate::sandbox::docker::Engine;
 use crate::sandbox::image;
 use crate::util::head_and_tail;
 
-/// The tool that made a local cluster, with its name for that cluster.
+/// How much of a failed load's output is shown.
+const QUOTED: usize = 1000;
+/// The clusters of these programs run on the Docker engine itself, and so have its images.
+const DESKTOPS: &[&str] = &["docker-desktop", "rancher-desktop", "orbstack", "colima"];
+
+/// How an image gets from the engine into a local cluster, with the tool's name for that cluster.
 pub enum Loader {
     Kind(String),
     Minikube(String),
+    SharedEngine,
 }
 
 impl Loader {
     pub fn of(kubeconfig: &Kubeconfig, context: &str) -> Option<Self> {
         let found = kubeconfig.contexts.iter().find(|named| named.name == context)?.context.as_ref()?;
-        // A context may be renamed, but its cluster keeps the name that the tool gave it.
-        let cluster = &found.cluster;
         let mut extensions = found.extensions.iter().flatten();
-        if extensions.any(|named| named.extension["provider"] == "minikube.sigs.k8s.io") || cluster == "minikube" {
-            return Some(Self::Minikube(cluster.clone()));
+        if extensions.any(|named| named.extension["provider"] == "minikube.sigs.k8s.io") {
+            return Some(Self::Minikube(found.cluster.clone()));
         }
-        let kind = cluster.strip_prefix("kind-").or(context.strip_prefix("kind-"));
-        kind.map(|name| Self::Kind(name.into()))
-            .or_else(|| (context == "minikube").then(|| Self::Minikube(context.into())))
+        // A context may be renamed, but its cluster keeps the name that the tool gave it.
+        [found.cluster.as_str(), context].into_iter().find_map(|name| match name.strip_prefix("kind-") {
+            Some(cluster) => Some(Self::Kind(cluster.into())),
+            None if name == "minikube" => Some(Self::Minikube(name.into())),
+            None => DESKTOPS.contains(&name).then_some(Self::SharedEngine),
+        })
     }
 
-    pub fn program(&self) -> &'static str {
-        match self {
-            Self::Kind(_) => "kind",
-            Self::Minikube(_) => "minikube",
+    /// `is_constant` says that the image's name always means the same content.
+    async fn load(&self, image: &str, is_constant: bool, env: &Env, reporter: &Reporter) -> Result<()> {
+        let overwrite = format!("--overwrite={}", !is_constant);
+        let (program, arguments) = match self {
+            Self::Kind(cluster) => ("kind", vec!["load", "docker-image", image, "--name", cluster]),
+            Self::Minikube(profile) => ("minikube", vec!["image", "load", image, "--profile", profile, &overwrite]),
+            Self::SharedEngine => return Ok(()),
+        };
+        reporter.update(format!("Loading the image {image} into the {program} cluster"));
+        let mut command = Command::new(program);
+        command.args(&arguments).env_clear().envs(env.variables()).stdin(Stdio::null()).kill_on_drop(true);
+        match command.output().await {
+            Ok(output) if output.status.success() => Ok(()),
+            Ok(output) => {
+                let reason = String::from_utf8_lossy(&output.stderr);
+                let reason = head_and_tail(reason.trim(), QUOTED);
+                Err(Error::setup(format!("cannot load the image {image} into the cluster: {reason}"))
+                    .hint(format!("check that `{program} {}` works", arguments.join(" "))))
+            }
+            Err(error) => {
+                reporter.warning(format!("Cannot run {program} ({error}), so the nodes must have or pull the image"));
+                Ok(())
+            }
         }
     }
+}
 
-    async fn load(&self, image: &str, env: &Env) -> Result<()> {
-        let arguments = match self {
-            Self::Kind(cluster) => ["load", "docker-image", image, "--name", cluster],
-            Self::Minikube(profile) => ["image", "load", image, "--profile", profile],
-        };
-        let mut command = Command::new(self.program());
-        command.args(arguments).env_clear().envs(env.variables()).stdin(Stdio::null()).kill_on_drop(true);
-        let reason = match command.output().await {
-            Ok(output) if output.status.success() => return Ok(()),
-            Ok(output) => head_and_tail(String::from_utf8_lossy(&output.stderr).trim(), 1000).into_owned(),
-            Err(error) => format!("cannot run {}: {error}", self.program()),
-        };
-        Err(Error::setup(format!("cannot load the image {image} into the cluster: {reason}")).hint(format!(
-            "check that `{} {}` works",
-            self.program(),
-            arguments.join(" ")
-        )))
-    }
+/// Whether a run has the local engine build the image. The default one would be of no use to a distant cluster.
+pub fn is_built_for(execution: &Execution, loader: Option<&Loader>) -> bool {
+    image::is_built_here(execution) && (loader.is_some() || !execution.packages.is_empty())
 }
 
 /// The name under which the nodes find the configured image.
 pub async fn provide(settings: &Settings, loader: Option<&Loader>, reporter: &Reporter) -> Result<String> {
     let execution = &settings.config.execution;
-    let (mut name, is_built_here) = (image::name(execution), image::is_built_here(execution));
-    if !is_built_here && loader.is_none() {
+    let (mut name, is_built) = (image::name(execution), is_built_for(execution, loader));
+    if !is_built && loader.is_none() {
         return Ok(name);
     }
     // With no engine here, the nodes may have the image all the same.
     let Ok(engine) = Engine::connect(&settings.env).await else { return Ok(name) };
-    if is_built_here {
+    if is_built {
         name = image::provide(&engine, execution, None, reporter).await?.name;
     }
     if let Some(loader) = loader
         && engine.find_image(&name).await?.is_some()
     {
-        reporter.update(format!("Loading the image {name} into the {} cluster", loader.program()));
-        loader.load(&name, &settings.env).await?;
+        loader.load(&name, is_built, &settings.env, reporter).await?;
     }
     Ok(name)
 }

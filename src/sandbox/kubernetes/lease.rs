@@ -49,6 +49,11 @@ impl Leases {
             return Ok(lease);
         }
         let lease = Arc::new(Lease::begin(api, blueprint).await?);
+        // Without the right to renew it, pods would work until it ran out, and then vanish.
+        if let Err(failure) = lease.term.renew().await {
+            lease.release().await;
+            return Err(failure);
+        }
         *current = Arc::downgrade(&lease);
         Ok(lease)
     }

@@ -64,11 +64,11 @@ struct Cluster {
     leases: lease::Leases,
     /// Held by the first in line for the quota.
     turn: tokio::sync::Mutex<()>,
+    /// Held by the one start that may knock at its pod before the node has reported it running.
+    eagerness: tokio::sync::Mutex<()>,
     /// Why pods here cannot cut their own network, once that is known.
     cut_refusal: OnceLock<String>,
     spares: warm::Spares,
-    /// The digest of the image, as the first node to run it has told.
-    image_id: OnceLock<String>,
 }
 
 impl Cluster {
@@ -79,9 +79,9 @@ impl Cluster {
             api,
             leases: Default::default(),
             turn: Default::default(),
+            eagerness: Default::default(),
             cut_refusal: OnceLock::new(),
             spares: Default::default(),
-            image_id: OnceLock::new(),
         }))
     }
 }
@@ -125,6 +125,11 @@ impl Pods {
         Ok(())
     }
 
+    /// How many warm pods are ready at this moment.
+    pub fn warm_count(&self) -> usize {
+        self.cluster.spares.count()
+    }
+
     fn blueprint(&self, settings: &Settings) -> Result<Blueprint> {
         let (wanted, ours) = (&settings.config.execution, &self.execution);
         if (&wanted.image, &wanted.packages) == (&ours.image, &ours.packages) {
@@ -138,7 +143,8 @@ impl Pods {
 #[async_trait]
 impl Launcher for Pods {
     fn image(&self) -> Option<Image> {
-        Some(Image { name: self.blueprint.image.clone(), id: self.cluster.image_id.get().cloned().unwrap_or_default() })
+        let name = self.blueprint.image.clone();
+        Some(Image { id: self.cluster.watch.digest_of(&name).unwrap_or_default(), name })
     }
 
     fn describe(&self) -> String {

@@ -4,6 +4,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
+use futures::future::{OptionFuture, join};
 use k8s_openapi::api::core::v1;
 use serde_json::{Value, json};
 use tokio::io::AsyncReadExt;
@@ -23,6 +24,8 @@ use crate::sandbox::{Instance, Placement, Streams, guest};
 
 /// A node is lost when the API server answers, but has not got through to it for this long.
 const NODE_PATIENCE: Duration = Duration::from_secs(20);
+/// Time for an exec on a crowded node, and for its gate to give up.
+const FIRST_PATIENCE: Duration = Duration::from_secs(60);
 /// What cannot be removed in this time is left to its owner.
 const REMOVAL_PATIENCE: Duration = Duration::from_secs(10);
 const LONGEST_REFUSAL: u64 = 1024;
@@ -33,7 +36,7 @@ pub struct Pod {
     pub sighting: watch::Receiver<Sighting>,
     pub lease: Mutex<Option<Arc<Lease>>>,
     /// A connection that has passed the gate, and has not been used yet.
-    pub opened: Mutex<Option<Streams>>,
+    opened: Mutex<Option<Streams>>,
     cluster: Arc<Cluster>,
     placement: Placement,
     reporter: Reporter,
@@ -70,10 +73,25 @@ impl Pod {
         self.sighting.borrow().death()
     }
 
+    /// Known once a node has taken the pod on.
+    pub fn node_address(&self) -> Option<String> {
+        self.latest()?.status.as_ref()?.host_ip.clone()
+    }
+
+    /// Opens the connection that [`Instance::connect`] hands out next.
+    pub async fn open_ahead(&self) -> Result<()> {
+        let streams = self.dial_within(FIRST_PATIENCE).await?;
+        *lock(&self.opened) = Some(streams);
+        Ok(())
+    }
+
+    async fn dial_within(&self, patience: Duration) -> Result<Streams> {
+        timeout(patience, self.dial()).await.map_err(|_| Error::transient("the pod does not answer"))?
+    }
+
     /// Opens a relay, and waits for its gate to find the pod cut off.
-    pub async fn dial(&self) -> Result<Streams> {
-        let node_address = self.latest().and_then(|pod| pod.status.as_ref()?.host_ip.clone()).unwrap_or_default();
-        let relay = guest::relay(ADDRESS, &self.isolation.gate(&node_address));
+    async fn dial(&self) -> Result<Streams> {
+        let relay = guest::relay(ADDRESS, &self.isolation.gate(&self.node_address().unwrap_or_default()));
         let (mut sighting, last_words) = (self.sighting.clone(), LastWords::default());
         let died = async move { sighting.wait_for(|sighting| sighting.death().is_some()).await.is_ok() };
         let opened = exec::open(&self.cluster.api, &self.name, relay, last_words.clone(), died).await;
@@ -101,8 +119,12 @@ impl Pod {
         self.cluster.api.patch::<v1::Pod>(&self.name, patch).await?;
         self.reporter = reporter.clone();
         // The pool's next pod shares the lease, so there is no hurry.
-        tokio::spawn(futures::future::OptionFuture::from(lock(&self.lease).take().map(Lease::release)));
+        tokio::spawn(self.release_lease());
         self.death().map_or(Ok(()), Err)
+    }
+
+    fn release_lease(&self) -> impl Future<Output: Send> + Send + use<> {
+        OptionFuture::from(lock(&self.lease).take().map(Lease::release))
     }
 
     /// Asks the API server, since the watch may have lost its connection too. Returns why the pod is dead, if it is.
@@ -133,8 +155,7 @@ impl Instance for Pod {
             return Err(death);
         }
         lock(&self.outage).node_silent_since.get_or_insert_with(Instant::now);
-        let streams = timeout(NODE_PATIENCE, self.dial()).await;
-        let streams = streams.map_err(|_| Error::transient("the pod does not answer"))??;
+        let streams = self.dial_within(NODE_PATIENCE).await?;
         *lock(&self.outage) = Outage::default();
         Ok(streams)
     }
@@ -150,13 +171,7 @@ impl Instance for Pod {
     async fn remove(&self) {
         // A policy goes with its pod, which must therefore stay until its processes are dead.
         let grace = (self.isolation != Isolation::Policy).then_some(0);
-        let lease = lock(&self.lease).take();
-        let removal = async {
-            let _ = self.cluster.api.delete_pod(&self.name, grace).await;
-            if let Some(lease) = lease {
-                lease.release().await;
-            }
-        };
+        let removal = join(self.cluster.api.delete_pod(&self.name, grace), self.release_lease());
         let _ = timeout(REMOVAL_PATIENCE, removal).await;
         self.cluster.watch.forget(&self.name);
     }

@@ -14,7 +14,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::api::Failure;
 use super::isolation::{self, Isolation};
-use super::manifest::{self, Blueprint, CONTAINER, WARM};
+use super::manifest::{self, Blueprint, WARM};
 use super::pod::Pod;
 use super::quota::Shortage;
 use super::status::{self, State};
@@ -25,10 +25,9 @@ use crate::event::Reporter;
 use crate::sandbox::Instance;
 
 const BETWEEN_ATTEMPTS: Duration = Duration::from_millis(500);
+const BETWEEN_KNOCKS: Duration = Duration::from_millis(75);
 /// A start that takes longer than this needs explaining.
 const SLOW: Duration = Duration::from_secs(2);
-/// Time for an exec, and for its gate to give up.
-const DIAL_PATIENCE: Duration = Duration::from_secs(60);
 const SPEC_HINT: &str = "adjust execution.limits, execution.kubernetes.requests, or execution.kubernetes.pod (which is \
                          merged into the pod's `spec`); or pass another --namespace";
 
@@ -162,30 +161,40 @@ impl<'a> Start<'a> {
 
     /// Waits until the pod runs, and opens its first connection.
     async fn open(&mut self, pod: &Pod) -> Result<()> {
-        let mut sighting = pod.sighting.clone();
-        let (created, mut needs_policy) = (Instant::now(), pod.isolation == Isolation::Policy);
+        let (cluster, mut sighting, created) = (self.cluster, pod.sighting.clone(), Instant::now());
+        let mut needs_policy = pod.isolation == Isolation::Policy;
         self.obstacle = None;
         loop {
-            let (state, latest) = (sighting.borrow_and_update().state(), pod.latest());
-            let attempt = match (state, latest) {
+            let state = sighting.borrow_and_update().state();
+            let is_slow = created.elapsed() > SLOW;
+            let attempt = match (state, pod.latest()) {
                 (State::Dead(reason), _) => return Err(reason),
                 (_, Some(latest)) if needs_policy => {
-                    let made = self.cluster.api.create::<NetworkPolicy>(&isolation::policy(&latest)).await;
+                    let made = cluster.api.create::<NetworkPolicy>(&isolation::policy(&latest)).await;
                     unless_present(made).map(|()| needs_policy = false).map_err(Error::from)
                 }
-                (State::Running, Some(latest)) => match self.dial(pod, &latest).await? {
+                (State::Running, _) => match self.dial(pod).await {
                     Ok(()) => return Ok(()),
                     failed => failed,
                 },
-                (state, _) => {
-                    if let State::Starting(Some(obstacle)) = state {
-                        self.explain(obstacle);
-                    } else if created.elapsed() > SLOW {
-                        let event = self.cluster.watch.latest_event(&pod.name);
-                        event.into_iter().for_each(|event| self.explain(event));
+                // A node looks at its containers only once a second, which would be half of a quick start.
+                (State::Starting(None), _)
+                    if !is_slow
+                        && pod.node_address().is_some()
+                        && let Ok(_alone) = cluster.eagerness.try_lock() =>
+                {
+                    self.wait(sleep(BETWEEN_KNOCKS)).await?;
+                    match self.dial(pod).await {
+                        Ok(()) => return Ok(()),
+                        Err(error) if error.kind == ErrorKind::Transient => Ok(()),
+                        failed => failed,
                     }
-                    self.wait(timeout(BETWEEN_ATTEMPTS, sighting.changed())).await.map(drop)?;
-                    Ok(())
+                }
+                (State::Starting(obstacle), _) => {
+                    let event = || is_slow.then(|| cluster.watch.latest_event(&pod.name)).flatten();
+                    obstacle.or_else(event).into_iter().for_each(|obstacle| self.explain(obstacle));
+                    self.wait(timeout(BETWEEN_ATTEMPTS, sighting.changed())).await?.ok();
+                    continue;
                 }
             };
             if let Err(error) = attempt
@@ -196,14 +205,8 @@ impl<'a> Start<'a> {
         }
     }
 
-    /// The outer error is a cancellation.
-    async fn dial(&self, pod: &Pod, latest: &v1::Pod) -> Result<Result<()>> {
-        if let Some(container) = status::container(latest, CONTAINER) {
-            self.cluster.image_id.get_or_init(|| container.image_id.clone());
-        }
-        let dialled = self.unless_cancelled(timeout(DIAL_PATIENCE, pod.dial())).await?;
-        let streams = dialled.unwrap_or_else(|_| Err(Error::transient("the pod does not answer")));
-        Ok(streams.map(|streams| *lock(&pod.opened) = Some(streams)))
+    async fn dial(&self, pod: &Pod) -> Result<()> {
+        self.unless_cancelled(pod.open_ahead()).await?
     }
 
     /// Pauses before another attempt, if one can help.

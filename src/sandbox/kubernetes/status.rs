@@ -56,7 +56,13 @@ pub fn state(pod: &Pod) -> State {
     }
 }
 
-pub fn container<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerStatus> {
+/// The sandbox's image as it was named, and as the node has resolved it.
+pub fn image_digest(pod: &Pod) -> Option<(String, String)> {
+    let digest = Some(container(pod, CONTAINER)?.image_id.clone()).filter(|digest| !digest.is_empty());
+    pod.spec.as_ref()?.containers.iter().find(|container| container.name == CONTAINER)?.image.clone().zip(digest)
+}
+
+fn container<'a>(pod: &'a Pod, name: &str) -> Option<&'a ContainerStatus> {
     containers(pod.status.as_ref()?).find(|container| container.name == name)
 }
 

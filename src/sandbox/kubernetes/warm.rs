@@ -31,6 +31,10 @@ struct Spare {
 }
 
 impl Spares {
+    pub fn count(&self) -> usize {
+        lock(&self.0).iter().filter(|spare| spare.pod.death().is_none()).count()
+    }
+
     pub fn take(&self, suits: impl Fn(&Blueprint) -> bool) -> Option<Pod> {
         self.take_first(|spare| suits(&spare.blueprint) && spare.pod.death().is_none())
     }
@@ -103,7 +107,6 @@ impl Place {
 
 async fn boot(pod: &Pod) -> Result<Channel> {
     let heartbeat = Channel::open(pod.connect().await?, &pod.placement(), drop);
-    let second = pod.dial().await?;
-    *lock(&pod.opened) = Some(second);
+    pod.open_ahead().await?;
     Ok(heartbeat)
 }

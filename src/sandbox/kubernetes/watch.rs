@@ -12,8 +12,8 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::api::{Api, ask};
-use super::lock;
 use super::manifest::SANDBOXES;
+use super::{lock, status};
 use crate::error::{Error, ErrorKind, Result};
 
 /// A watch is renewed after this many seconds, so one whose connection has died silently is not trusted for long.
@@ -26,11 +26,14 @@ pub struct Sighting {
     pub is_gone: bool,
 }
 
+/// By the image's name, as nodes have told them for our own pods.
+type Digests = Mutex<HashMap<String, String>>;
 type Sightings = Mutex<HashMap<String, watch::Sender<Sighting>>>;
 
 pub struct Watch {
     api: Api,
     sightings: Arc<Sightings>,
+    digests: Arc<Digests>,
     events: OnceLock<(Store<Event>, AbortOnDropHandle<()>)>,
     _task: AbortOnDropHandle<()>,
 }
@@ -41,7 +44,7 @@ impl Watch {
         let config = watcher::Config::default().labels(SANDBOXES).timeout(RENEWAL);
         let mut changes = watcher(api.of::<Pod>(), config).default_backoff().boxed();
         let mut recorder = Recorder::default();
-        let sightings = recorder.sightings.clone();
+        let (sightings, digests) = (recorder.sightings.clone(), recorder.digests.clone());
         let listed = ask(async {
             loop {
                 match changes.next().await {
@@ -60,7 +63,7 @@ impl Watch {
                 }
             }
         });
-        Ok(Self { api: api.clone(), sightings, events: OnceLock::new(), _task: AbortOnDropHandle::new(task) })
+        Ok(Self { api: api.clone(), sightings, digests, events: OnceLock::new(), _task: AbortOnDropHandle::new(task) })
     }
 
     /// The pod need not exist yet.
@@ -76,6 +79,10 @@ impl Watch {
         let sightings = lock(&self.sightings);
         let pods = sightings.values().filter_map(|sighting| sighting.borrow().pod.clone());
         pods.filter(|pod| pod.labels().get(label).is_some_and(|found| found == value)).collect()
+    }
+
+    pub fn digest_of(&self, image: &str) -> Option<String> {
+        lock(&self.digests).get(image).cloned()
     }
 
     /// Whether this process has a pod, which will make room when it is done.
@@ -105,6 +112,7 @@ impl Watch {
 #[derive(Default)]
 struct Recorder {
     sightings: Arc<Sightings>,
+    digests: Arc<Digests>,
     /// The pods in the list that is being read.
     listed: HashSet<String>,
 }
@@ -131,7 +139,11 @@ impl Recorder {
         let name = pod.name_any();
         pod.metadata.managed_fields = None;
         let mut sightings = lock(&self.sightings);
-        sightings.entry(name.clone()).or_default().send_replace(Sighting { pod: Some(pod.into()), is_gone });
+        let sighting = sightings.entry(name.clone()).or_default();
+        if !sighting.is_closed() {
+            lock(&self.digests).extend(status::image_digest(&pod));
+        }
+        sighting.send_replace(Sighting { pod: Some(pod.into()), is_gone });
         if is_gone {
             sightings.remove(&name);
         }

@@ -20,7 +20,7 @@ fn project_as(namespace: &Namespace, context: &str, user: Option<Value>) -> Proj
 }
 
 /// A service account with the Role of `deploy/`, less the rule for one resource.
-fn scientist(namespace: &Namespace, without: &str) -> impl Fn() -> Project {
+pub fn scientist(namespace: &Namespace, without: &str) -> impl Fn() -> Project {
     let mut role: Value = serde_yaml::from_str(&read(repository().join("deploy/kubernetes/role.yaml"))).unwrap();
     role["rules"].as_array_mut().unwrap().retain(|rule| rule["resources"][0] != without);
     namespace.apply(role);
@@ -38,7 +38,7 @@ fn the_role_is_enough() {
     let checks = project().script(json!([])).run(&["doctor", "--cluster"]).exits(0).stdout;
     assert_contains(&checks, &format!("{} runs in a pod", sandbox_image()));
 
-    // Events explain the wait, and the lost pod's successor renews the lease.
+    // Only an event explains this wait.
     let volumes = json!([{"name": "late", "configMap": {"name": "late"}}]);
     let sandbox = json!({"name": "sandbox", "volumeMounts": [{"name": "late", "mountPath": "/late"}]});
     let delayed = tuned(project(), json!({"pod": {"volumes": volumes, "containers": [sandbox]}}));
@@ -102,7 +102,7 @@ fn the_image_is_loaded_into_kind_and_minikube() {
     let (namespace, image) = (Namespace::new(), sandbox_image());
     for (context, tool, arguments) in [
         ("kind-lab", "kind", format!("load docker-image {image} --name lab")),
-        ("minikube", "minikube", format!("image load {image} --profile minikube")),
+        ("minikube", "minikube", format!("image load {image} --profile minikube --overwrite=false")),
     ] {
         let project = project_as(&namespace, context, None).config(json!({"execution": {"image": null}}));
         let (_, played) = play(with_tool(project, tool, "echo \"$@\" >> \"$0.log\""), [bash("true")]);

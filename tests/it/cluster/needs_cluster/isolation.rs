@@ -4,6 +4,7 @@ use std::net::TcpListener;
 
 use serde_json::{Value, json};
 
+use super::access::scientist;
 use super::{HOLD, failure, held_pod, name, release, spawn, wait_for, wait_until_empty};
 use crate::cluster::tuned;
 use crate::sandbox::play::{bash, play, python, replies};
@@ -87,7 +88,7 @@ fn a_runtime_that_forbids_the_cut_falls_back_on_a_policy() {
 fn a_policy_that_is_enforced_is_relied_on() {
     let namespace = Namespace::new();
     enforce(&namespace, "baseline");
-    let gated = tuned(namespace.project(), json!({"pod": {"schedulingGates": [{"name": "test"}]}}));
+    let gated = tuned(scientist(&namespace, "")(), json!({"pod": {"schedulingGates": [{"name": "test"}]}}));
     let (running, _project) = spawn(gated, &[bash("echo ran")]);
     let policy = wait_for("there is a policy", || namespace.list("networkpolicies").pop());
     let pod = name(&policy);

@@ -113,3 +113,14 @@ fn files_of_100_mb_arrive_whole_although_each_transfer_is_cut() {
     assert!(std::fs::read(played.output("large.bin")).unwrap() == content);
     assert_eq!(proxy.conduct().cut_at, [None; 2]);
 }
+
+#[test]
+fn a_killed_run_resumes_in_a_new_pod_with_its_files() {
+    let namespace = Namespace::new();
+    let calls = [bash("echo once >> agent_outputs/early"), bash(HOLD), bash("cat agent_outputs/early")];
+    let (running, project) = spawn(namespace.project(), &calls);
+    held_pod(&namespace);
+    drop(running);
+    let resumed = project.run(&["resume", "--json", project.last_run().to_str().unwrap()]).exits(0);
+    assert_eq!(resumed.contents("tool_output").last().unwrap().trim(), "once");
+}

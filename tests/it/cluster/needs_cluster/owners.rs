@@ -10,8 +10,8 @@ use serde_json::{Value, json};
 use super::{HOLD, held_pod, name, set_quota, wait_for, wait_until_empty};
 use crate::sandbox::live::Live;
 use crate::sandbox::play::{bash, limited, replies, scripted};
-use crate::support::Project;
 use crate::support::cluster::Namespace;
+use crate::support::{Project, wait_until};
 
 async fn connect(project: &Project) -> Arc<Pods> {
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
@@ -29,14 +29,12 @@ async fn hostname(project: &Project, launcher: Arc<dyn Launcher>) -> (String, Li
     (live.bash("hostname").await.trim().into(), live)
 }
 
-/// The name of a warm pod, other than `not`, that is ready: it has a guest and two relays.
-fn warm_pod(namespace: &Namespace, not: &str) -> String {
-    let is_waiting = |pod: &Value| pod["metadata"]["labels"]["faraday.dev/warm"] == "pool" && name(pod) != not;
-    wait_for("a pod is warm", || {
-        let pod = name(&namespace.list("pods").into_iter().find(is_waiting)?);
-        let count = namespace.command("kubectl").args(["exec", &pod, "--", "pgrep", "-cf", "def guard"]).output();
-        (count.unwrap().stdout == b"2\n").then_some(pod)
-    })
+/// The name of the one warm pod, once it is ready and is not `last`.
+fn warm_pod(namespace: &Namespace, pods: &Pods, last: &str) -> String {
+    let is_next = |pod: &Value| pod["metadata"]["labels"]["faraday.dev/warm"] == "pool" && name(pod) != last;
+    let next = wait_for("there is a pod in the pool", || namespace.list("pods").into_iter().find(is_next));
+    wait_until("it is warm", || pods.warm_count() == 1);
+    name(&next)
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -78,9 +76,9 @@ async fn a_warm_pod_serves_one_query_and_the_pool_refills() {
     let project = namespace.project();
     let pods = connect(&project).await;
     pods.keep_warm("pool", 1).await.unwrap();
-    let lost = warm_pod(&namespace, "");
+    let lost = warm_pod(&namespace, &pods, "");
     namespace.kubectl(&["delete", "pod", &lost, "--wait=false"]);
-    let warm = warm_pod(&namespace, &lost);
+    let warm = warm_pod(&namespace, &pods, &lost);
 
     let (used, live) = hostname(&project, pods.owned_by(owner(&namespace, "query"))).await;
     assert_eq!(used, warm);
@@ -88,7 +86,7 @@ async fn a_warm_pod_serves_one_query_and_the_pool_refills() {
     assert_eq!(metadata["ownerReferences"][0]["name"], "query");
     assert_eq!(metadata["labels"].get("faraday.dev/warm"), None);
     live.sandbox.close().await;
-    warm_pod(&namespace, &used);
+    warm_pod(&namespace, &pods, &used);
     drop((live, pods));
     wait_until_empty(&namespace);
 }
@@ -99,7 +97,7 @@ async fn a_warm_pod_that_does_not_suit_makes_room() {
     set_quota(&namespace, json!({"pods": 1}));
     let pods = connect(&namespace.project()).await;
     pods.keep_warm("pool", 1).await.unwrap();
-    let warm = warm_pod(&namespace, "");
+    let warm = warm_pod(&namespace, &pods, "");
     let smaller = limited(namespace.project(), json!({"memory": "1Gi"}));
     assert_ne!(hostname(&smaller, pods.owned_by(owner(&namespace, "query"))).await.0, warm);
 }
