@@ -52,7 +52,7 @@ impl Table {
         let some_rows = (!is_whole || body.len() > ROWS).then(|| format!("{}{of_rows} rows", rows.len()));
         let some_columns = (width > COLUMNS).then(|| format!("{COLUMNS} of {width} columns"));
         let parts: Vec<_> = some_rows.into_iter().chain(some_columns).collect();
-        let extent = (!parts.is_empty()).then(|| format!("The first {}.", parts.join(" and ")));
+        let extent = (!parts.is_empty()).then(|| format!("the first {}", parts.join(" and ")));
         Some(Self { title, columns, rows, extent })
     }
 }

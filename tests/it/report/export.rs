@@ -96,7 +96,7 @@ fn large_files_are_left_out_and_links_lead_nowhere_else() {
     let secret = project.write("secret.csv", "a,private\n1,2\n");
     std::os::unix::fs::symlink(secret, project.last_run().join("agent_outputs/linked.csv")).unwrap();
     let html = page(&project);
-    assert_contains(&text_of(&html), "The first 12 rows.");
+    assert_contains(&text_of(&html), "the first 12 rows");
     assert_contains(&text_of(&html), "not included");
     assert_lacks(&html, "private");
     assert!(html.len() < 100_000);

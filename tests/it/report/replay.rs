@@ -228,6 +228,30 @@ fn a_colleague_replays_a_follow_up_from_its_journal_alone() {
     assert_contains(&replayed.stdout, "matches  agent_outputs/copy.txt");
 }
 
+#[test]
+fn a_run_of_a_batch_is_replayed_on_its_own_items_workspace() {
+    let project = scripted(Project::new(), &[bash("cp input.txt agent_outputs")]);
+    project.write("case/input.txt", "of this item\n");
+    let project = project.config(json!({"batch": {"prompts": [{"prompt": "a task", "workspace": "case"}]}}));
+    project.run(&["run"]).exits(0);
+    let replayed = replay(&project, &["last"]).exits(0);
+    assert_contains(&replayed.stdout, "matches  agent_outputs/input.txt");
+    assert_lacks(&replayed.stderr, "changed");
+}
+
+#[test]
+fn needs_cluster_a_run_in_a_pod_is_replayed_in_one() {
+    let namespace = crate::support::cluster::Namespace::new();
+    let project = namespace.project();
+    project.write("input.txt", "one\n");
+    let code = "echo two >> input.txt; cp input.txt agent_outputs; echo ${KUBERNETES_PORT:+pod} > agent_outputs/place";
+    let project = ran(project, &[bash(code)]);
+    project.run(&["apply", "last"]).exits(0);
+    let replayed = replay(&project, &["last"]).exits(0);
+    assert_contains(&replayed.stdout, "2 output files");
+    assert_lacks(&replayed.stderr, "The image has changed");
+}
+
 mod needs_docker {
     use super::*;
     use crate::sandbox::docker_project;
