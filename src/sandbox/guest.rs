@@ -25,6 +25,7 @@ const PINNED: &[(&str, &str)] = &[
     ("COLUMNS", "160"),
     ("PAGER", "cat"),
     ("PIP_DISABLE_PIP_VERSION_CHECK", "1"),
+    ("PIP_ROOT_USER_ACTION", "ignore"),
 ];
 
 /// What every connection starts with: a length on a line, and a program that `boot.py` runs.

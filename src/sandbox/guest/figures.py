@@ -77,12 +77,12 @@ def display(value: Any) -> bool:
 
 def finish() -> None:
     """Ends a cell or a script."""
-    _keep_open_figures()
     while _strays:
         path = next(iter(_strays))
         del _strays[path]
         if os.path.isfile(path):
             _copy(path)
+    _keep_open_figures()
 
 
 def _keep_open_figures() -> None:
@@ -90,15 +90,17 @@ def _keep_open_figures() -> None:
     if pyplot is None or not pyplot.get_fignums():
         return
     _last_shown[:] = [pyplot.gcf()]
-    figures = [pyplot.figure(number) for number in pyplot.get_fignums()]
-    try:
-        for figure in figures:
+    errors = []
+    for figure in [pyplot.figure(number) for number in pyplot.get_fignums()]:
+        try:
             _keep(figure)
-    finally:
-        pyplot.close("all")
-    for figure in figures:
+        except Exception as error:
+            errors.append(error)
+        pyplot.close(figure)
         # A later cell may change it and show it again.
         setattr(figure, SAVED, False)
+    if errors:
+        raise errors[0]
 
 
 def _keep(figure: Any) -> None:

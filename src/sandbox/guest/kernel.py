@@ -69,9 +69,13 @@ class Kernel:
             print(f"[Python now works in {folder}. Deliverables still go to {os.environ.get('FARADAY_OUTPUTS')}.]")
         self._folder = folder or self._root
         # A file that the cell has left open would be saved short.
-        files = [value for value in list(vars(self._main).values()) if type(value) in WRITERS and not value.closed]
-        for stream in [sys.stdout, sys.stderr, *(file for file in files if isinstance(getattr(file, "name", 0), str))]:
-            stream.flush()
+        files = [value for value in list(vars(self._main).values()) if type(value) in WRITERS]
+        for stream in [sys.stdout, sys.stderr, *files]:
+            try:
+                if stream in (sys.stdout, sys.stderr) or isinstance(stream.name, str):
+                    stream.flush()
+            except (ValueError, AttributeError):
+                continue  # It is closed, or no file.
 
     def _interrupt(self, number: int, frame: object) -> None:
         if self._is_running:
@@ -89,7 +93,8 @@ class Kernel:
             stream = getattr(sys, name)
             if number:
                 os.dup2(self._output, number)
-            if stream is None or getattr(stream, "closed", False):
+            # A cell that collects its output in memory, and fails, would silence all that follow.
+            if stream is None or getattr(stream, "closed", False) or (number and isinstance(stream, io.StringIO)):
                 raw = io.FileIO(number, "w", closefd=False) if number else io.FileIO(os.devnull)
                 setattr(sys, name, io.TextIOWrapper(raw, "utf-8", "backslashreplace", write_through=True))
 
@@ -102,7 +107,19 @@ def display(*values: object, **options: object) -> None:
 
             if figures.display(value):
                 continue
-        print(repr(value))
+        print(_describe(value))
+
+
+def _describe(value: Any) -> str:
+    if type(value).__module__ == "IPython.core.display" and isinstance(getattr(value, "data", None), str):
+        return str(value.data)
+    text = repr(value)
+    if " at 0x" in text and not isinstance(value, (str, bytes)):
+        import re
+
+        # An object's address tells nothing, and differs in a replay.
+        return re.sub(r" at 0x[0-9a-f]+>", ">", text)
+    return text
 
 
 def _working_folder() -> str | None:
@@ -146,6 +163,7 @@ def main(requests: int, replies: int, root: str) -> NoReturn:
             try:
                 kernel.finish()
             except Exception as error:
+                outcome = b"1"
                 _print_traceback(error)
             os.write(replies, outcome)
     os._exit(0)

@@ -1,10 +1,11 @@
-"""IPython's `!command` and `%magic` lines, which models write out of habit."""
+"""What IPython accepts and models write out of habit: `!command`, `%magic`, and a cell that is indented."""
 
 from __future__ import annotations
 
 import os
 import subprocess
 import sys
+import textwrap
 
 WITHOUT_EFFECT = {"matplotlib", "load_ext", "reload_ext", "autoreload", "config", "%time", "%capture"}
 THIS_MODULE = f"__import__('sys').modules[{__name__!r}]"
@@ -12,6 +13,8 @@ THIS_MODULE = f"__import__('sys').modules[{__name__!r}]"
 
 def translate(code: str, line_number: int) -> str | None:
     """`code` with that line turned into Python, if it is one that we know."""
+    if (dedented := textwrap.dedent(code)) != code and code.lstrip("\n").startswith((" ", "\t")):
+        return dedented
     first, _, rest = code.lstrip().partition("\n")
     if first.strip() in ("%%bash", "%%sh"):
         return f"{THIS_MODULE}.shell({rest!r})"

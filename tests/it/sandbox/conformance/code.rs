@@ -36,7 +36,7 @@ pub fn notebook_habits_work(project: Project) {
             python("%pip --version"),
             python("%nonsense"),
             python("import asyncio\nawait asyncio.sleep(0.01)\nawait asyncio.sleep(0, 'awaited')"),
-            python("display({'a': 1}, [2])"),
+            python("  display({'a': 1}, [object()])"),
             python("for n in range(5000): print(f'\\r\\x1b[32m{n}/4999\\x1b[0m', end='')\nprint('\\r\\nend')"),
             python("import os\nos.mkdir('deeper')\nos.chdir('deeper')"),
             bash("ls -d deeper"),
@@ -47,7 +47,7 @@ pub fn notebook_habits_work(project: Project) {
     pip.has("pip").lacks("SyntaxError");
     unknown.fails_with("SyntaxError");
     awaited.is("'awaited'");
-    shown.is("{'a': 1}\n[2]");
+    shown.is("{'a': 1}\n[<object object>]");
     progress.has("4999/4999\nend\n[Text before a carriage return").lacks("4998").lacks("\x1b");
     moved.has("Python now works in").has("deeper");
     shell.is("deeper");
@@ -104,7 +104,7 @@ pub fn stdin_is_empty(project: Project) {
 }
 
 pub fn code_cannot_break_the_next_call(project: Project) {
-    let ([_, exit, quit, _, _, forked, _, _, after], _) = play(
+    let ([_, exit, quit, _, _, forked, _, _, _, after], _) = play(
         project,
         [
             python("import os, signal, sys\nx = 1"),
@@ -113,6 +113,7 @@ pub fn code_cannot_break_the_next_call(project: Project) {
             python("os.close(1)\nos.close(2)"),
             python("sys.stdout.close()\nsys.stderr = None\nsignal.signal(signal.SIGINT, signal.SIG_DFL)"),
             python("if os.fork(): os.wait()\nelse: x = 2"),
+            python("import io\nsys.stdout = io.StringIO()\n1 / 0"),
             python("os.mkdir('gone')\nos.chdir('gone')\nos.rmdir('../gone')"),
             bash("rm -r agent_outputs \"$(dirname \"$0\")\"; kill 0"),
             python("print(x, os.listdir(), repr(sys.stdin.read()))\nprint('error', file=sys.stderr)"),

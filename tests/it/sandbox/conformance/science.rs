@@ -7,7 +7,7 @@ use crate::support::Project;
 
 pub fn each_figure_is_saved_once(project: Project) {
     let script = "python3 -c 'import matplotlib.pyplot as plt; plt.plot([9, 1]); plt.show()'";
-    let ([shown, open, saved, stray, late, nothing, restarted, scripted], played) = play(
+    let ([shown, open, saved, stray, late, nothing, restarted, scripted, broken], played) = play(
         project,
         [
             python(
@@ -21,6 +21,7 @@ pub fn each_figure_is_saved_once(project: Project) {
             python("import os\nos._exit(0)"),
             python("import matplotlib.pyplot as plt\nplt.plot([1, 8])"),
             bash(script),
+            python("plt.title(r'$\\nonsense$')\nplt.figure()\nplt.plot([1, 10])"),
         ],
     );
     shown.adds(&["figure_1.png", "figure_2.png"]).has("agent_outputs/figure_2.png").lacks("Warning");
@@ -32,6 +33,7 @@ pub fn each_figure_is_saved_once(project: Project) {
     nothing.adds(&[]);
     restarted.adds(&["figure_5.png"]);
     scripted.adds(&["figure_6.png"]);
+    broken.fails_with("nonsense").adds(&["figure_7.png"]);
     assert!(fs::read(played.output("figure_6.png")).unwrap().starts_with(b"\x89PNG"));
 }
 

@@ -51,6 +51,8 @@ fn a_container_is_limited_labelled_and_unlogged() {
     assert_eq!(busy.facts["Config"]["Labels"]["app.kubernetes.io/managed-by"], "faraday");
     assert!(!busy.facts.to_string().contains("not-for-the-engine"));
     assert_contains(&busy.volume().unwrap(), r#""app.kubernetes.io/managed-by": "faraday""#);
+    busy.running.signal(Signal::INT);
+    busy.running.finish().exits(130);
 }
 
 #[test]
@@ -65,6 +67,8 @@ fn a_signal_in_a_call_leaves_nothing() {
             assert!(busy.proxy.containers().is_empty() && busy.volume().is_none());
             assert_eq!(read_json(busy.project.last_run().join("run_artifacts/result.json"))["status"], "interrupted");
         }
+        busy.project.run(&["clean"]).exits(0);
+        assert!(!busy.project.path(".faraday_runtime").exists());
     }
 }
 
