@@ -128,7 +128,8 @@ impl Link {
     }
 
     fn queue(&self, kind: Kind, stream: u32, payload: Bytes) {
-        if self.outgoing.try_send(Frame { kind, stream, payload }).is_err() {
+        // After a detach, the writer may still be running, and a reset would interrupt the call in flight.
+        if !self.closed.is_cancelled() && self.outgoing.try_send(Frame { kind, stream, payload }).is_err() {
             self.closed.cancel();
         }
     }

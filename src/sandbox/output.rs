@@ -65,6 +65,7 @@ impl Outcome {
 pub fn was_cut_short(output: &str) -> bool {
     const NOTES: &[&str] = &[
         "[Stopped at the timeout",
+        "[Stopped on request",
         "[Ran out of memory",
         "[A process ran out of memory",
         "[Python exited",

@@ -35,6 +35,10 @@ class Call:
         self.result: bytes | None = None
         self._stream: Stream | None = None
 
+    def why_stopped(self) -> str:
+        cause = "on request" if self.is_interrupted else f"at the timeout of {self.timeout_label}"
+        return f"Stopped {cause}, with every process that it started."
+
     def deliver_to(self, stream: Stream) -> None:
         self._stream = stream
         self._deliver()
@@ -160,7 +164,7 @@ class Runner:
         if code is None:
             processes.send(-pid, signal.SIGKILL)
             processes.kill_descendants(before)
-            call.notes.append(f"Stopped at the timeout of {call.timeout_label}, with every process that it started.")
+            call.notes.append(call.why_stopped())
         elif code:
             call.notes.append(f"The command {processes.describe_exit(code)}.")
         discard(script)
@@ -190,9 +194,7 @@ class Runner:
         if is_late:
             self._stop_cell(kernel, before, is_done)
             survival = " Python's variables survived." if reply else ""
-            call.notes.append(
-                f"Stopped at the timeout of {call.timeout_label}, with every process that it started.{survival}"
-            )
+            call.notes.append(call.why_stopped() + survival)
         self._loop.unwatch(kernel.replies)
         if reply == b"M":
             call.notes.append(

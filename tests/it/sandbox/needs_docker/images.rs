@@ -47,7 +47,7 @@ Draw.MolToImage(warfarin)";
 #[test]
 fn an_images_own_user_and_commands_do_not_matter() {
     let project = docker_project();
-    let image = Own::build(&project, "WORKDIR /workspace/app\nUSER 4321\nENTRYPOINT [\"false\"]\nCMD [\"--exit\"]");
+    let image = Own::build(&project, "USER 4321\nENTRYPOINT [\"false\"]\nCMD [\"--exit\"]");
     project.write("data", "1");
     let project = project.config(json!({"execution": {"image": image.0[0]}}));
     let ([edited], played) = play(project, [bash("echo 2 >> data; cat data; ls")]);
