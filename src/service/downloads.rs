@@ -1,5 +1,6 @@
 //! Local copies of what is in an object store, which must not fill the claim.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
@@ -9,20 +10,22 @@ use crate::config::{Env, Location};
 use crate::error::Result;
 use crate::record::store;
 use crate::util::blocking;
+use crate::workspace::remove_tree;
 
 /// Whoever fetched a copy has long finished reading it by then.
-const KEPT_FOR: Duration = Duration::from_secs(1800);
+const KEPT_FOR: Duration = Duration::from_secs(3600);
 
 pub struct Downloads {
     env: Env,
     /// Shared by fetches, so that a sweep comes between none of their steps.
     in_use: RwLock<()>,
-    last_fetch: Mutex<Instant>,
+    fetched: Mutex<HashMap<PathBuf, Instant>>,
+    since: Instant,
 }
 
 impl Downloads {
     pub fn new(env: &Env) -> Self {
-        Self { env: env.clone(), in_use: RwLock::default(), last_fetch: Instant::now().into() }
+        Self { env: env.clone(), in_use: RwLock::default(), fetched: Mutex::default(), since: Instant::now() }
     }
 
     pub async fn fetch(&self, location: &Location) -> Result<PathBuf> {
@@ -30,18 +33,25 @@ impl Downloads {
             return Ok(path.clone());
         }
         let _in_use = self.in_use.read().await;
-        let fetched = store::fetch(location, &self.env).await;
-        *self.last_fetch.lock().await = Instant::now();
-        fetched
+        let path = store::fetch(location, &self.env).await?;
+        // A run that is still to be uploaded is found in place, and is no copy.
+        if path.starts_with(self.env.path("~/.faraday")) {
+            self.fetched.lock().await.insert(path.clone(), Instant::now());
+        }
+        Ok(path)
     }
 
-    /// Removes every copy, if the service has had a quiet spell.
     pub async fn sweep(&self) {
-        if let Ok(_alone) = self.in_use.try_write()
-            && self.last_fetch.lock().await.elapsed() > KEPT_FOR
-        {
-            let env = self.env.clone();
-            let _ = blocking(move || Ok(store::clear_cache(&env))).await;
-        }
+        let _alone = self.in_use.write().await;
+        let mut fetched = self.fetched.lock().await;
+        let mut stale: Vec<_> = fetched.extract_if(|_, time| time.elapsed() > KEPT_FOR).map(|(path, _)| path).collect();
+        stale.retain(|old| !fetched.keys().any(|fresh| fresh.starts_with(old) || old.starts_with(fresh)));
+        // This also takes what an earlier controller left.
+        let (is_idle, env) = (fetched.is_empty() && self.since.elapsed() > KEPT_FOR, self.env.clone());
+        let removal = blocking(move || {
+            stale.iter().for_each(|path| drop(remove_tree(path)));
+            Ok(is_idle.then(|| store::clear_cache(&env)))
+        });
+        let _ = removal.await;
     }
 }

@@ -15,10 +15,12 @@ use super::queue::Place;
 use super::resources::{Query, Work};
 use super::state::Service;
 use super::status::{Phase, QueryStatus, Reason};
+use crate::config::Location;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::event::{Event, EventKind, Sink};
 use crate::record::{EventLog, Identity};
 use crate::run::{self, Chat, Finished, Session, context};
+use crate::util::write_json;
 
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -85,32 +87,43 @@ impl Task {
             QueryStatus { chat_id: Some(identity.chat_id.clone()), ..query.status.clone().unwrap_or_default() };
         let mut report = Report { status, written: query.progress().map(|progress| progress.phase) };
 
-        let outcome = match &place {
-            Ok(place) => self.wait_and_run(place, &mut report).await.map_err(|error| (Reason::of(&error), error)),
-            Err(full) => Err((Reason::QueueFull, full.clone())),
-        };
-        match &outcome {
-            Ok(Some((_, finished))) => report.status.record(finished),
-            Ok(None) => report.status.progress.advance(Reason::Cancelled, "the query was cancelled before it started"),
-            Err((reason, error)) => report.status.progress.advance(*reason, &error.with_remedy()),
+        let note = service.policy.settings.env.path(format!("outcome-{}.json", query.id()));
+        let mut session = None;
+        match (std::fs::read(&note).ok().and_then(|json| serde_json::from_slice(&json).ok()), &place) {
+            (Some(noted), _) => report.status = noted,
+            (None, Ok(place)) => session = self.settle(place, &mut report, &note).await,
+            (None, Err(full)) => report.status.progress.advance(Reason::QueueFull, &full.with_remedy()),
         }
         service.metrics.count(&report.status, arrived.elapsed());
         while !self.write(&mut report).await && !live.ended.is_cancelled() {
             tokio::time::sleep(PAUSE).await;
         }
-
-        // Closing removes the local copy of an uploaded run. Had the status not come first, a restart would redo it.
-        if let Ok(Some((session, finished))) = outcome {
-            let engine = session.engine().clone();
+        let _ = std::fs::remove_file(note);
+        if let Some(session) = session {
             close(session).await;
-            if finished.upload_error.is_none() {
-                engine.discard(finished.folder.path());
-            }
         }
         drop(place);
         live.ended.cancelled().await;
         service.live().remove(query.id());
         service.untidy.notify_one();
+    }
+
+    /// Brings `report` to a final phase. Returns the session, which is still to be closed.
+    async fn settle(&self, place: &Place, report: &mut Report, note: &Path) -> Option<Session> {
+        match self.wait_and_run(place, report).await {
+            Ok(Some((session, finished))) => {
+                report.status.record(&finished);
+                // An uploaded run's local copy must be gone before the status sends readers to it. From then on
+                // only the note keeps a restart from running the query again.
+                if matches!(finished.location, Location::Bucket(_)) && write_json(note, &report.status).is_ok() {
+                    session.engine().discard(finished.folder.path());
+                }
+                return Some(session);
+            }
+            Ok(None) => report.status.progress.advance(Reason::Cancelled, "the query was cancelled before it started"),
+            Err(error) => report.status.progress.advance(Reason::of(&error), &error.with_remedy()),
+        }
+        None
     }
 
     /// `None` if it was cancelled before there was a run.
@@ -157,6 +170,10 @@ impl Task {
         if !folder.exists() {
             snapshot.notices().iter().for_each(|notice| reporter.warning(notice));
             chat.earlier = context::recall(&engine, query.spec.chat_id.as_deref(), &reporter).await?;
+            if let Some(previous) = &chat.earlier.run {
+                // The session fetches it too, and tells of a failure. This keeps the copy from being swept meanwhile.
+                let _ = service.workspaces.downloads.fetch(previous).await;
+            }
         }
         // With a snapshot at hand, the files are only named to the model.
         let added = query.spec.options.workspace.iter().flat_map(|workspace| &workspace.added_files);

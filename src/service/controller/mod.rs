@@ -140,10 +140,7 @@ async fn sweep_hourly(service: &Arc<Service>) {
             Ok(())
         });
         let _ = sweep.await;
-        // A run fetches its chat's previous turn by itself.
-        if service.queue.running() == 0 {
-            service.workspaces.downloads.sweep().await;
-        }
+        service.workspaces.downloads.sweep().await;
         tokio::time::sleep(Duration::from_secs(3600)).await;
     }
 }
