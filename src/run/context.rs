@@ -5,6 +5,7 @@ use crate::config::{Env, Location};
 use crate::conversation::Message;
 use crate::error::Result;
 use crate::event::Reporter;
+use crate::record::RunFolder;
 pub use crate::record::import::Earlier;
 use crate::record::import::read;
 use crate::record::store::fetch;
@@ -29,6 +30,12 @@ pub async fn recall(engine: &Engine, chat_id: Option<&str>, reporter: &Reporter)
 }
 
 async fn import(location: &Location, env: Env) -> Result<Earlier> {
-    let path = fetch(location, &env).await?;
+    // A run's files come back with its trajectory, so all of the run is fetched.
+    let trajectory = RunFolder::at("").trajectory();
+    let run = location.to_string().strip_suffix(&format!("/{}", trajectory.display())).and_then(|run| run.parse().ok());
+    let path = match run {
+        Some(run) => fetch(&run, &env).await?.join(trajectory),
+        None => fetch(location, &env).await?,
+    };
     blocking(move || read(&path, &env)).await
 }

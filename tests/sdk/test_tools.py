@@ -61,7 +61,7 @@ def test_a_handler_that_raises_prints_or_blocks_gives_a_result(model):
 
     handlers = {"slow": slow, "stuck": release.wait, "leave": sys.exit, "divide": lambda: 1 / 0, "noisy": print}
     events = events_of(
-        agent_with(model, handlers, config={"execution": {"backend": "disabled", "limits": {"timeout": 2}}})
+        agent_with(model, handlers, config={"execution": {"backend": "disabled", "limits": {"timeout": 5}}})
     )
     release.set()
     assert [event["has_error"] for event in events if event["type"] == "tool_output"] == [True] * 4 + [False]

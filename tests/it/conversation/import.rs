@@ -6,6 +6,7 @@ use proptest::prelude::*;
 use serde_json::{Value, json};
 
 use super::{echo, sent_for};
+use crate::support::minio::Minio;
 use crate::support::model::{FakeModel, Received, Turn};
 use crate::support::{Project, assert_contains, read_json, seeded, shared};
 
@@ -59,6 +60,18 @@ fn needs_shared_the_original_s_run_comes_back_with_its_outputs() {
         assert_contains(request.assistant_texts().last().unwrap(), "The table is in agent_outputs/table.csv.");
         assert_eq!(request.results().len(), 3);
         assert_contains(&request.results()[2], "imatinib,4.59");
+    }
+}
+
+#[test]
+fn needs_minio_files_come_back_from_an_object_store_by_chat_id_and_by_trajectory() {
+    let minio = Minio::start();
+    let script = json!([{"bash": "printf x >> agent_outputs/log; cat agent_outputs/log"}, {"say": "{{ output }}"}]);
+    let project = Project::new().minio(&minio).script(script).config(json!({"outputs": {"root": "s3://lab/runs"}}));
+    project.run(&["--chat-id", "c", "the first"]).exits(0);
+    let key = minio.keys().into_iter().find(|key| key.ends_with("trajectory.json")).unwrap();
+    for context in [["--previous-context", &format!("s3://lab/{key}")], ["--chat-id", "c"]] {
+        assert_eq!(project.run(&[context[0], context[1], "go on"]).exits(0).stdout, "xx\n");
     }
 }
 
