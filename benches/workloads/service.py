@@ -28,17 +28,17 @@ class Service:
     def request(self, method: str, path: str, body: object = None) -> http.client.HTTPResponse:
         connection = http.client.HTTPConnection(self.address, timeout=600)
         content = None if body is None else json.dumps(body)
-        connection.request(method, f"/v1/{path}", content, {"Authorization": "Bearer bench-token"})
+        connection.request(method, path, content, {"Authorization": "Bearer bench-token"})
         response = connection.getresponse()
         if response.status >= 300:
             raise RuntimeError(f"{method} {path}: {response.read().decode()}")
         return response
 
     def submit(self, kind: str, **spec: object) -> str:
-        return str(json.load(self.request("POST", kind, spec))["name"])
+        return str(json.load(self.request("POST", f"/v1/{kind}", spec))["name"])
 
     def events(self, query: str) -> Iterator[dict[str, Any]]:
-        return map(json.loads, self.request("GET", f"queries/{query}/events"))
+        return map(json.loads, self.request("GET", f"/v1/queries/{query}/events"))
 
     def peak_mb(self) -> float:
         status = Path(f"/proc/{self.pid}/status").read_text()
@@ -66,8 +66,11 @@ def first_result(bench: Bench, namespace: Namespace) -> Figure:
     prompt, times = bench.model.prompt([python("print(6 * 7)")]), []
     with serve(namespace, "--warm-pods", "2") as service:
         for _ in range(bench.size(15, 2)):
-            # Nothing shows that a pod has been connected to, so this leaves ample time for the pool to fill.
-            time.sleep(5)
+            deadline = time.monotonic() + 120
+            while b"faraday_warm_pods 2" not in service.request("GET", "/metrics").read():
+                if time.monotonic() > deadline:
+                    raise RuntimeError("the pool of warm pods did not fill")
+                time.sleep(0.5)
             start = time.perf_counter()
             for event in service.events(service.submit("queries", prompt=prompt)):
                 if event["type"] == "tool_output" and "42" in event["content"]:
@@ -81,7 +84,7 @@ def large_batch(bench: Bench, namespace: Namespace) -> Iterator[Figure]:
     with serve(namespace) as service:
         start, earlier_requests = time.perf_counter(), len(bench.model.request_times)
         name = service.submit("batches", prompts=[f"{prompt} This is number {number}." for number in range(count)])
-        while not json.load(service.request("GET", f"batches/{name}"))["finishedAt"]:
+        while not json.load(service.request("GET", f"/v1/batches/{name}"))["finishedAt"]:
             time.sleep(0.5)
         seconds, peak = time.perf_counter() - start, service.peak_mb()
     results = service.project.folder.glob("run_outputs/*/run_artifacts/result.json")

@@ -84,11 +84,7 @@ pub fn unpack(source: impl Read, folder: &Path, limit: u64, is_wanted: fn(&Entry
     for (number, member) in archive.entries().map_err(explain)?.enumerate() {
         let member = member.map_err(explain)?;
         total = total.saturating_add(member.size());
-        if total > limit || number >= MOST_ENTRIES {
-            let limit = format!("{} or {MOST_ENTRIES} files", ByteSize(limit));
-            return Err(Error::usage(format!("the archive is larger than the limit of {limit}"))
-                .hint("list what the run does not need in .faradayignore, or put the data on a claim"));
-        }
+        check_size(total, number + 1, limit)?;
         allowance.set(LONGEST_HEADER.saturating_add(member.size()));
         let Some(entry) = entry_of(&member)?.filter(is_wanted) else { continue };
         let placed = match entry.kind {
@@ -103,6 +99,14 @@ pub fn unpack(source: impl Read, folder: &Path, limit: u64, is_wanted: fn(&Entry
     let mut rest = archive.into_inner();
     io::copy(&mut rest, &mut io::sink()).map_err(explain)?;
     Ok(rest.hasher.finalize())
+}
+
+pub fn check_size(bytes: u64, entries: usize, limit: u64) -> Result<()> {
+    if bytes <= limit && entries <= MOST_ENTRIES {
+        return Ok(());
+    }
+    Err(Error::usage(format!("the folder is larger than the limit of {} or {MOST_ENTRIES} files", ByteSize(limit)))
+        .hint("list what the run does not need in .faradayignore, or have the data put on a claim"))
 }
 
 /// `None` for what stands for no file: the archive's own folder, and notes on the whole archive.

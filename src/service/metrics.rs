@@ -17,13 +17,14 @@ pub struct Metrics {
     tokens: Counter,
     running: Gauge,
     queued: Gauge,
+    warm: Gauge,
     pub streams: Gauge,
 }
 
 impl Default for Metrics {
     fn default() -> Self {
         let (finished, tokens) = (Family::default(), Counter::default());
-        let [running, queued, streams] = [(); 3].map(|()| Gauge::default());
+        let [running, queued, warm, streams] = [(); 4].map(|()| Gauge::default());
         let seconds = Histogram::new(exponential_buckets(0.25, 2.0, 16));
         let mut registry = Registry::with_prefix("faraday");
         registry.register("queries", "Queries that have ended, by phase", finished.clone());
@@ -31,8 +32,9 @@ impl Default for Metrics {
         registry.register("tokens", "Tokens that ended queries have used", tokens.clone());
         registry.register("queries_running", "Queries under way", running.clone());
         registry.register("queries_queued", "Queries that wait for their turn", queued.clone());
+        registry.register("warm_pods", "Pods that are ready for a query", warm.clone());
         registry.register("event_streams", "Clients that are reading events", streams.clone());
-        Self { registry, finished, seconds, tokens, running, queued, streams }
+        Self { registry, finished, seconds, tokens, running, queued, warm, streams }
     }
 }
 
@@ -43,7 +45,8 @@ impl Metrics {
         self.tokens.inc_by(ended.tokens.unwrap_or(0).unsigned_abs());
     }
 
-    pub fn text(&self, queue: &Queue) -> String {
+    pub fn text(&self, queue: &Queue, warm_pods: usize) -> String {
+        self.warm.set(warm_pods as i64);
         self.running.set(queue.running() as i64);
         self.queued.set(queue.waiting() as i64);
         let mut text = String::new();

@@ -308,6 +308,11 @@ impl Item {
 }
 
 impl BatchSpec {
+    /// How many of its queries are under way at once.
+    pub fn window(&self, ceiling: usize) -> usize {
+        self.max_concurrency.map_or(ceiling, |most| ceiling.min(most.unsigned_abs() as usize))
+    }
+
     pub fn check_size(&self) -> Result<()> {
         match self.plan("").len() {
             ..=MOST_QUERIES => Ok(()),

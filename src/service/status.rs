@@ -198,3 +198,14 @@ pub struct View<S> {
     #[serde(flatten)]
     pub status: S,
 }
+
+/// What a service offers.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offer {
+    /// The default comes first.
+    pub models: Vec<String>,
+    pub max_concurrency: usize,
+    /// In bytes.
+    pub max_upload: u64,
+}

@@ -35,15 +35,19 @@ impl Uploads {
         })
     }
 
-    /// Returns the upload's id.
-    pub async fn receive(&self, body: Body) -> Result<String> {
+    /// The most bytes that an upload may have now.
+    pub fn limit(&self) -> u64 {
         // A run copies its workspace once more, and its record needs room too.
         let disk = rustix::fs::statvfs(&self.root).ok().filter(|disk| disk.f_blocks > 0);
-        let room = disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize) / 3);
+        disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize) / 3).min(self.limit)
+    }
+
+    /// Returns the upload's id.
+    pub async fn receive(&self, body: Body) -> Result<String> {
         // Of all links, only this one would be followed here, to a file of the controller's.
         let is_wanted = |entry: &Entry| entry.is_file() || !entry.path.ends_with(IGNORE_FILE);
         let draft = tempfile::tempdir_in(&self.root).context("cannot store the upload")?;
-        let hash = archive::receive(body.into_data_stream(), draft.path(), self.limit.min(room), is_wanted).await;
+        let hash = archive::receive(body.into_data_stream(), draft.path(), self.limit(), is_wanted).await;
 
         let root = self.root.clone();
         blocking(move || {

@@ -19,7 +19,7 @@ use crate::record::RunResult;
 use crate::run::Finished;
 use crate::run::batch::{Audience, Plan, Row, RunState, Summary};
 use crate::service::resources::{Batch, BatchSpec, Item, Verify, Workspace, item_of, query_name};
-use crate::service::status::Reason;
+use crate::service::status::{Offer, Reason};
 use crate::util::new_id;
 use crate::workspace::Origin;
 
@@ -150,13 +150,13 @@ impl Server {
     /// From the service's copy of the spec, so that any machine can pick a batch up.
     async fn outline(&self, name: &str, notices: &Reporter) -> Result<(Plan, Summary)> {
         let spec: BatchSpec = self.get(&["batches", name, "spec"], notices).await??;
-        let models: Vec<String> = self.get(&["models"], notices).await??;
+        let Offer { models, max_concurrency, .. } = self.get(&["offer"], notices).await??;
         spec.check_size()?;
         let plan = spec.plan(models.first().map_or("", String::as_str));
         let mut batch = Config::default().batch;
         batch.continue_on_error = !spec.stop_on_error;
         batch.max_retries = spec.options.retries.unwrap_or(0).unsigned_abs();
-        let concurrency = spec.max_concurrency.unwrap_or(0).unsigned_abs() as usize;
+        let concurrency = spec.window(max_concurrency);
         let summary = Summary::new(name.into(), Timestamp::now(), &batch, concurrency, plan.rows());
         Ok((plan, summary))
     }

@@ -12,6 +12,7 @@ use crate::error::{Context, Error, Result};
 use crate::event::Reporter;
 use crate::service::archive;
 use crate::service::resources::{Options, Workspace};
+use crate::service::status::Offer;
 use crate::util::blocking;
 use crate::workspace::{Entry, Origin, Snapshot, Tree};
 
@@ -137,7 +138,10 @@ impl Server {
         if let Ok(Upload { id }) = self.get(&["uploads", &id.await?], notices).await? {
             return Ok(id);
         }
+        // A refusal in the middle of an upload can look like a lost connection.
+        let Offer { max_upload, .. } = self.get(&["offer"], notices).await??;
         let size = bytesize::ByteSize(entries.iter().map(Entry::size).sum());
+        archive::check_size(size.0, entries.len(), max_upload)?;
         notices.update(format!("Uploading {size}."));
         let upload = || async {
             let body = Body::wrap_stream(archive::send(Tree::open(root)?, entries.clone()));

@@ -70,8 +70,7 @@ impl<'a> Pass<'a> {
                 self.runs[index] = self.look_at(index).await?;
             }
         }
-        let ceiling = self.service.policy.concurrency();
-        let window = self.batch.spec.max_concurrency.map_or(ceiling, |most| ceiling.min(most as usize));
+        let window = self.batch.spec.window(self.service.policy.concurrency());
         while self.halt.is_none() && self.runs.len() < self.plan.len() && self.number(RUNNING) < window {
             self.start_next().await?;
         }

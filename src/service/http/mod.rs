@@ -19,6 +19,7 @@ use tokio::net::TcpListener;
 use super::TOKEN;
 use super::resources::{Batch, Query};
 use super::state::Service;
+use super::status::Offer;
 use crate::error::{Context, Error, ErrorKind, Result};
 
 /// A resource must fit in the cluster's own store, together with its status.
@@ -35,7 +36,7 @@ pub async fn serve(listener: TcpListener, token: Option<String>, service: Arc<On
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(async |State(door): State<Door>| door.ready().map(|_| "ok\n")))
         .route("/metrics", get(metrics))
-        .route("/v1/models", get(models))
+        .route("/v1/offer", get(offer))
         .route("/v1/uploads", post(files::upload))
         .route("/v1/uploads/{id}", get(files::find_upload))
         .nest("/v1/batches", work::routes::<Batch>())
@@ -80,11 +81,12 @@ impl FromRequestParts<Door> for Admitted {
 async fn metrics(State(door): State<Door>) -> Reply<impl IntoResponse> {
     let service = door.ready()?;
     let format = [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")];
-    Ok((format, service.metrics.text(&service.queue)))
+    Ok((format, service.metrics.text(&service.queue, service.engines.pods.warm_count())))
 }
 
-async fn models(Admitted(service): Admitted) -> Json<Vec<String>> {
-    Json(service.policy.models().iter().map(|llm| llm.model_name().into()).collect())
+async fn offer(Admitted(service): Admitted) -> Json<Offer> {
+    let models = service.policy.models().iter().map(|llm| llm.model_name().into()).collect();
+    Json(Offer { models, max_concurrency: service.policy.concurrency(), max_upload: service.policy.uploads.limit() })
 }
 
 type Reply<T> = Result<T, Refusal>;

@@ -51,7 +51,7 @@ fn only_probes_and_metrics_need_no_token() {
     let _controller = lab.serve(&site, &[]);
     let status = |method: &Method, path, token| lab.http(method.clone(), path, token, Vec::new()).0;
     assert_eq!(["/healthz", "/readyz", "/metrics"].map(|path| status(&Method::GET, path, None)), [200; 3]);
-    let reads = ["models", "uploads/a", "queries", "queries/q", "queries/q/spec", "queries/q/events", "batches"];
+    let reads = ["offer", "uploads/a", "queries", "queries/q", "queries/q/spec", "queries/q/events", "batches"];
     let files = ["queries/q/archive", "queries/q/files", "queries/q/files/a"];
     let writes = ["uploads", "queries", "batches", "queries/q/cancel", "batches/b/cancel"];
     for (method, paths) in [(Method::GET, &reads[..]), (Method::GET, &files), (Method::POST, &writes)] {
@@ -100,6 +100,9 @@ fn a_request_cannot_pass_what_the_operator_allows() {
     }
     assert_eq!(lab.post("/v1/queries", "x".repeat(1024 * 1024 + 1)).0, 413);
     assert_contains(&lab.post("/v1/uploads", tar(&[(Regular, "a", &"x".repeat(1025))])).1.to_string(), "the limit");
+    let laptop = lab.laptop();
+    laptop.write("large", "x".repeat(1025));
+    assert_contains(&lab.spawn_client(&laptop, &["Hello."]).finish().exits(2).stderr, "the limit of 1.0 KiB");
     assert_eq!(site.path("uploads").read_dir().unwrap().count(), 0);
 
     lab.create("Query", "greedy", json!({"prompt": "Hello.", "network": "direct"}));

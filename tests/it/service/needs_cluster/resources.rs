@@ -128,24 +128,16 @@ fn finished_work_expires_and_its_runs_stay() {
 fn a_warm_pod_serves_one_query() {
     let lab = Lab::new();
     let site = lab.site(json!({}));
-    let controller = lab.serve(&site, &["--warm-pods", "1"]);
-    let mut used = Vec::new();
-    // A pod is listed a moment before it is ready for use, and a query that comes sooner starts its own.
-    for number in 0.. {
-        let mut warm = Vec::new();
-        wait_until("a pod is warm", || {
-            warm = lab.pods("faraday.dev/warm");
-            !warm.is_empty()
-        });
-        let name = format!("q{number}");
-        lab.create("Query", &name, json!({"prompt": prompt(&["import socket; print('pod/' + socket.gethostname())"])}));
-        let pod = lab.finished(&format!("query/{name}"))["answer"].as_str().unwrap().to_owned();
-        assert!(!used.contains(&pod) && number < 20, "{}", controller.process.stderr());
-        used.extend(warm.contains(&pod).then_some(pod));
-        if used.len() == 2 {
-            break;
-        }
-    }
+    let _controller = lab.serve(&site, &["--warm-pods", "1"]);
+    let pods = ["first", "second"].map(|name| {
+        wait_until("a pod is warm", || lab.get("/metrics").1.contains("faraday_warm_pods 1"));
+        let warm = lab.pods("faraday.dev/warm").remove(0);
+        lab.create("Query", name, json!({"prompt": prompt(&["import socket; print('pod/' + socket.gethostname())"])}));
+        assert_eq!(lab.finished(&format!("query/{name}"))["answer"], warm);
+        warm
+    });
+    assert_ne!(pods[0], pods[1]);
+    lab.wait_for_no_sandboxes();
 }
 
 #[test]
