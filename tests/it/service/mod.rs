@@ -2,7 +2,7 @@
 
 mod archive;
 mod client;
-mod needs_cluster;
+pub mod needs_cluster;
 
 use faraday::service::resources::definitions;
 

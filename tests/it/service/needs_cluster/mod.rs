@@ -3,7 +3,7 @@
 mod api;
 mod chart;
 mod clients;
-mod lab;
-mod relay;
+pub mod lab;
+pub mod relay;
 mod resources;
 mod restart;
