@@ -61,6 +61,11 @@ impl Workspace {
         blocking(move || workspace.plain_copy()).await
     }
 
+    /// The plain copy could not be mounted, so code runs elsewhere after all.
+    pub fn forsake_copy(&self) {
+        self.made().copy.take().iter().for_each(|copy| drop(remove_tree(copy)));
+    }
+
     /// `None` where a plain copy is quicker, or is to be kept.
     pub async fn overlay(&self) -> Result<Option<Overlay>> {
         let manifest = self.snapshot.ready().await?;
