@@ -101,16 +101,22 @@ fn interval(rates: &[f64], runs: usize) -> Option<(f64, f64)> {
 /// Repeats of a prompt tend to agree, so they are worth from one trial for each prompt to one for each run.
 /// The spread between prompts says which (Korn and Graubard, 1998).
 fn effective_trials(rates: &[f64], rate: f64, runs: f64) -> f64 {
-    let (prompts, freedom) = (rates.len() as f64, rates.len() as f64 - 1.0);
-    if rates.len() < 2 || rate == 0.0 || rate == 1.0 {
+    let (prompts, freedom) = (rates.len() as f64, rates.len() - 1);
+    if freedom == 0 || rate == 0.0 || rate == 1.0 {
         return prompts;
     }
-    let variance = rates.iter().map(|each| (each - rate).powi(2)).sum::<f64>() / freedom / prompts;
-    // Student's quantile, by the Cornish-Fisher series.
-    let t = Z
-        + (Z.powi(3) + Z) / (4.0 * freedom)
-        + (5.0 * Z.powi(5) + 16.0 * Z.powi(3) + 3.0 * Z) / (96.0 * freedom.powi(2));
-    ((rate * (1.0 - rate) / variance).min(runs) * (Z / t).powi(2)).max(prompts)
+    let variance = rates.iter().map(|each| (each - rate).powi(2)).sum::<f64>() / freedom as f64 / prompts;
+    // Only the rarer outcome shows a spread. One failure must not make a model look surer than none.
+    let shown = prompts * runs * rate.min(1.0 - rate);
+    ((rate * (1.0 - rate) / variance).min(runs).min(shown) * (Z / student(freedom)).powi(2)).max(prompts)
+}
+
+/// Student's quantile for 95%: from a table, and then by the Cornish-Fisher series, to three decimals.
+fn student(freedom: usize) -> f64 {
+    const FIRST: [f64; 4] = [12.7062, 4.3027, 3.1824, 2.7764];
+    const SERIES: [f64; 5] = [Z, 2.37227, 2.8225, 2.55585, 1.58953];
+    let series = || SERIES.iter().rev().fold(0.0, |sum, term| sum / freedom as f64 + term);
+    FIRST.get(freedom - 1).copied().unwrap_or_else(series)
 }
 
 /// The two models with the highest pass rates, prompt by prompt.

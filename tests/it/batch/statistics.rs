@@ -33,6 +33,19 @@ fn repeats_narrow_the_interval_only_as_far_as_they_are_independent() {
     assert!(low > 0.74 && high < 0.85, "{low} to {high}");
 }
 
+/// The expected ends were computed apart, with Student's quantile found by integrating its density.
+#[test]
+fn with_repeats_the_interval_is_korn_and_graubards() {
+    assert_eq!(interval(&[5, 4, 3, 3, 1, 5, 2, 4, 3, 5], 5), (0.4887, 0.8507));
+    assert_eq!(interval(&[10, 12, 14], 20), (0.3374, 0.8155));
+    assert_eq!(interval(&[10, 12], 20), (0.1123, 0.9219));
+}
+
+#[test]
+fn one_failure_does_not_raise_the_lower_end() {
+    assert!(interval(&[20, 20, 20, 20, 20, 20, 20, 20, 20, 19], 20).0 < interval(&[20; 10], 20).0);
+}
+
 #[test]
 fn the_interval_covers_the_true_rate_about_95_times_in_100() {
     let mut stream = blake3::Hasher::new().finalize_xof();
