@@ -30,12 +30,18 @@ impl Changes {
             return Ok(format!("{change} ({})\n", states.join(", now ")));
         };
         let name = |side: Option<&Item>, prefix| {
-            side.map_or("/dev/null".into(), |item| format!("{prefix}/{}", shown(&item.path)))
+            let name = side.map_or("/dev/null".into(), |item| format!("{prefix}/{}", shown(&item.path)));
+            // `patch` reads a name up to a tab, or else up to the first space.
+            if name.contains(' ') { name + "\t" } else { name }
         };
         let lines = TextDiff::configure().timeout(PATIENCE).diff_lines(&old, &new);
         let hunks = lines.unified_diff().header(&name(before, "a"), &name(after, "b")).to_string();
         let is_executable = |side: Option<&Item>| side.is_some_and(|item| item.is_executable());
-        let remark = if is_executable(after) && !is_executable(before) { " (executable)" } else { "" };
+        let remark = match (is_executable(before), is_executable(after)) {
+            (false, true) => " (executable)",
+            (true, false) if after.is_some() => " (no longer executable)",
+            _ => "",
+        };
         Ok(format!("{change}{remark}\n{hunks}"))
     }
 }
@@ -51,7 +57,9 @@ fn text(side: Option<&Item>, open: impl FnOnce(&Item) -> Result<File>) -> Result
         .take(LARGEST_TEXT)
         .read_to_end(&mut bytes)
         .with_context(|| format!("cannot read {}", shown(&item.path)))?;
-    Ok((!bytes.contains(&0)).then(|| visible(&String::from_utf8_lossy(&bytes))))
+    // With one mark for all that is not UTF-8, a change from µ to ° in Latin-1 would not show.
+    let pieces = bytes.utf8_chunks().map(|piece| visible(piece.valid()) + &piece.invalid().escape_ascii().to_string());
+    Ok((!bytes.contains(&0)).then(|| pieces.collect()))
 }
 
 /// No part of a change can hide from its reviewer behind an escape code, a lone carriage return or a change of direction.

@@ -72,6 +72,19 @@ fn diff_lets_nothing_hide_behind_control_characters() {
 }
 
 #[test]
+fn diff_shows_bytes_that_are_not_utf8_a_lost_executable_bit_and_where_a_name_ends() {
+    let project = Project::new();
+    let file = project.write("my units", b"5 \xb5\n");
+    fs::set_permissions(file, Permissions::from_mode(0o755)).unwrap();
+    let (project, _) = run_bash(project, r"printf '5 \260\n' > 'my units'; chmod -x 'my units'", &[]);
+
+    let diff = project.run(&["diff", "last"]).exits(0).stdout;
+
+    let hunk = "--- a/my units\t\n+++ b/my units\t\n@@ -1 +1 @@\n-5 \\xb5\n+5 \\xb0\n";
+    assert_eq!(diff, format!("modified my units (no longer executable)\n{hunk}"));
+}
+
+#[test]
 fn apply_writes_everything_once() {
     let (project, run) = edited(EDITS);
     fs::set_permissions(project.path("src/model.py"), Permissions::from_mode(0o640)).unwrap();
