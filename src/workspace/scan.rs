@@ -35,18 +35,40 @@ struct Pending {
     rules: IgnoreRules,
 }
 
+impl Pending {
+    fn new(path: PathBuf, place: PathBuf) -> Self {
+        Self { path, place, rules: IgnoreRules::default() }
+    }
+}
+
 impl Scan {
     pub fn of(source: &Path, exclusions: &Exclusions) -> Result<Self> {
         fs::read_dir(source).with_context(|| format!("cannot read {}", source.display()))?;
         let mut scan = Self::default();
-        scan.walk(PathBuf::new(), source, exclusions)?;
+        scan.walk(vec![Pending::new(PathBuf::new(), source.into())], exclusions)?;
+        Ok(scan)
+    }
+
+    /// What is in the folders that `.faradayignore` kept this scan out of.
+    pub fn of_ignored(&self, source: &Path, exclusions: &Exclusions) -> Result<Self> {
+        let ignored = |left_out: &[(PathBuf, Reason)]| -> Vec<_> {
+            let paths = left_out.iter().filter(|(_, reason)| *reason == Reason::Ignored);
+            let pending = paths.map(|(path, _)| Pending::new(path.clone(), source.join(path)));
+            pending.filter(|folder| folder.place.symlink_metadata().is_ok_and(|facts| facts.is_dir())).collect()
+        };
+        let (mut scan, mut folders) = (Self::default(), ignored(&self.left_out));
+        // They may have lists of their own.
+        while !folders.is_empty() {
+            let known = scan.left_out.len();
+            scan.walk(folders, exclusions)?;
+            folders = ignored(&scan.left_out[known..]);
+        }
         Ok(scan)
     }
 
     /// Breadth first, so that depth costs no stack and a scan that is cut short has seen the top of the tree.
-    fn walk(&mut self, path: PathBuf, place: &Path, exclusions: &Exclusions) -> Result<()> {
+    fn walk(&mut self, mut level: Vec<Pending>, exclusions: &Exclusions) -> Result<()> {
         let seen = AtomicUsize::new(self.entries.len());
-        let mut level = vec![Pending { path, place: place.into(), rules: IgnoreRules::default() }];
         while !level.is_empty() {
             let listed = level.into_par_iter().map(|folder| list(folder, exclusions, &seen));
             let listed: Vec<_> = listed.collect::<Result<_>>()?;
@@ -85,7 +107,7 @@ impl Scan {
         let entry = facts.and_then(|facts| Entry::describe(name.clone(), &facts, || fs::read_link(&place)).ok()?);
         self.entries.push(entry.ok_or_else(|| refuse("it is not a file or folder that you may read"))?);
         if place.is_dir() {
-            self.walk(name.clone(), &place, exclusions)?;
+            self.walk(vec![Pending::new(name.clone(), place.clone())], exclusions)?;
         }
         self.added.insert(name.clone(), place);
         Ok(name)

@@ -137,7 +137,7 @@ impl Snapshot {
         }
         let exclusions = Exclusions::new(settings, origin.config_file.as_deref());
         let scan = Scan::of(&origin.source, &exclusions)?;
-        let mut guards = Guards::new(settings, &scan, &exclusions, &origin.source);
+        let mut guards = Guards::new(settings, &scan, &exclusions, &origin.source)?;
         let mut added = Vec::new();
         for file in &origin.added_files {
             file.metadata().map_err(|error| Error::usage(format!("cannot add {}: {error}", file.display())))?;
@@ -146,6 +146,7 @@ impl Snapshot {
             added.push(inside.unwrap_or(file.clone()));
         }
         let mut snapshot = Self::new(settings, origin, None, overview(&scan, &added));
+        snapshot.notices = std::mem::take(&mut guards.notices);
         snapshot.guards = guards;
         let _ = snapshot.progress.manifest.set(Ok(Manifest::new(scan.entries.into_iter().map(Item::from).collect())));
         Ok(snapshot)
@@ -179,7 +180,7 @@ impl Snapshot {
         &self.overview
     }
 
-    /// What was left out that the user may expect to be there.
+    /// What is left out, or left in, that the user may not expect.
     pub fn notices(&self) -> &[String] {
         &self.notices
     }

@@ -30,11 +30,15 @@ fn bind_mode_writes_to_the_source_but_hides_keys_and_guards_the_config() {
     let project = project.config(json!({"batch": {"verify_files": "ignored/marking"}}));
     project.write(".faradayignore", "ignored/");
     project.write("ignored/marking/key", "hidden-words");
+    project.write("ignored/site/.env", "hidden-words");
+    project.write("ignored/site/.faradayignore", "old");
+    project.write("ignored/site/old/.netrc", "hidden-words");
     project.write(".env", "NOTE=hidden-words");
     project.write("sub/.ssh/id", "hidden-words");
     let added = project.write("../upload/ligands.smi", "CCO").canonicalize().unwrap().display().to_string();
     let code = format!(
-        "echo made > new.txt; echo '# edited' >> faraday.yaml; cat .env sub/.ssh/id ignored/*/* {added}; ls run_outputs"
+        "echo made > new.txt; echo '# edited' >> faraday.yaml; cat .env sub/.ssh/id ignored/*/* {added}; ls run_outputs; \
+        grep -r hidden ignored"
     );
 
     let (project, finished) = run_bash(project, &code, &["--file", &added]);
@@ -42,5 +46,6 @@ fn bind_mode_writes_to_the_source_but_hides_keys_and_guards_the_config() {
     assert_eq!(read(project.path("new.txt")), "made\n");
     assert!(!read(project.path("faraday.yaml")).contains("edited") && !project.path("ligands.smi").exists());
     assert_contains(&finished.stdout, "CCO");
+    assert_contains(&finished.stderr, "the code can read what .faradayignore lists: ignored");
     assert!(!finished.stdout.contains("hidden-words") && !finished.stdout.contains("_chat_"), "{}", finished.stdout);
 }
