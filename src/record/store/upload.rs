@@ -26,7 +26,7 @@ const FILES_AT_ONCE: usize = 8;
 /// Stores have no links, so one becomes a small object that holds its target.
 const LINK_SUFFIX: &str = ".faraday-link";
 /// A reader takes these to mean that everything else is there.
-const LAST: [&str; 2] = ["result.json", BATCH_SUMMARY];
+const LAST: [&str; 2] = ["run_artifacts/result.json", BATCH_SUMMARY];
 
 #[derive(Default)]
 pub struct Uploader {

@@ -80,7 +80,7 @@ impl Batch {
         audience: Arc<dyn Audience>,
     ) -> Result<Self> {
         let folder = BatchFolder::open(path).await?;
-        let mut stored = folder.plan()?;
+        let mut stored = StoredPlan::read(path)?;
         let is_own = stored.settings.is_own(&env);
         let settings = stored.settings.recall(config, env)?;
         let plan = if is_own {
@@ -199,7 +199,8 @@ impl Start {
         let concurrency = policy.max_concurrency.map_or(usual, |most| most.get() as usize);
         let summary = Summary::new(folder.id(), stored.started_at, policy, concurrency, rows);
         let earlier = context::recall(&engines.first, None, &reporter).await?;
-        let snapshots = Snapshots::take(&plan, &summary.runs, &folder, settings, stored.added_files, reporter).await?;
+        let snapshots =
+            Snapshots::take(&plan, &summary.runs, &folder, &settings, &stored.added_files, &reporter).await?;
         folder.is_tentative = false;
         Ok(Batch { runner: Arc::new(Runner { plan, engines, snapshots, folder, earlier, sink }), summary, audience })
     }

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::summary::{Row, SUMMARY};
+use super::summary::{Row, SUMMARY, Summary};
 use crate::config::RecordedSettings;
 use crate::error::{Context, Error, Result};
 use crate::record::{FORMAT, RunFolder, RunResult, lock_folder};
@@ -25,6 +25,11 @@ pub fn is_batch(folder: &Path) -> bool {
     [SUMMARY, PLAN].iter().any(|file| folder.join(file).is_file())
 }
 
+/// The settings that the batch started with. Reading them does not claim the folder.
+pub fn recorded_settings(folder: &Path) -> Result<RecordedSettings> {
+    Ok(StoredPlan::read(folder)?.settings)
+}
+
 /// All that `resume` needs, whatever has become of the config and the prompts file.
 #[derive(Serialize, Deserialize)]
 pub(super) struct StoredPlan {
@@ -33,6 +38,17 @@ pub(super) struct StoredPlan {
     pub added_files: Vec<PathBuf>,
     /// Their `batch.prompts` lists every item.
     pub settings: RecordedSettings,
+}
+
+impl StoredPlan {
+    pub fn read(folder: &Path) -> Result<Self> {
+        let absent = || Error::usage(format!("{} has no {PLAN}", folder.display())).hint("start the batch again");
+        let plan: Self = Tree::open(folder)?.read_json(PLAN)?.ok_or_else(absent)?;
+        if plan.format > FORMAT {
+            return Err(Error::usage(format!("a newer Faraday wrote {}", folder.display())).hint("upgrade Faraday"));
+        }
+        Ok(plan)
+    }
 }
 
 /// No other process can run the batch while this exists.
@@ -72,15 +88,6 @@ impl BatchFolder {
         self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
     }
 
-    pub fn plan(&self) -> Result<StoredPlan> {
-        let absent = || Error::usage(format!("{} has no {PLAN}", self.path.display())).hint("start the batch again");
-        let plan: StoredPlan = Tree::open(&self.path)?.read_json(PLAN)?.ok_or_else(absent)?;
-        if plan.format > FORMAT {
-            return Err(Error::usage(format!("a newer Faraday wrote {}", self.path.display())).hint("upgrade Faraday"));
-        }
-        Ok(plan)
-    }
-
     pub fn run(&self, row: &Row) -> RunFolder {
         RunFolder::at(self.path.join(&row.run_name))
     }
@@ -113,12 +120,13 @@ impl BatchFolder {
         append().with_context(|| format!("cannot write {}", path.display()))
     }
 
-    /// Fills pending rows in from the runs' own results. The summary may be behind those, so it is not asked.
+    /// Fills pending rows in from the runs' own results. The summary may be behind those, so it is asked only
+    /// for what they do not hold.
     pub fn catch_up(&self, rows: &mut [Row]) {
         let ledger = fs::read(self.path.join(UPLOADED)).unwrap_or_default();
         let uploaded = ledger.split(|byte| *byte == b'\n').filter_map(|line| serde_json::from_slice::<Row>(line).ok());
         let mut uploaded: HashMap<_, _> = uploaded.map(|row| (row.run_name.clone(), row)).collect();
-        for row in rows {
+        for row in &mut *rows {
             if let Some(stored) = uploaded.remove(&row.run_name) {
                 *row = stored;
                 continue;
@@ -130,6 +138,9 @@ impl BatchFolder {
                 Some(result) => row.record(&result),
                 None => row.status = Default::default(),
             }
+        }
+        for (row, earlier) in rows.iter_mut().zip(Summary::read(&self.path).unwrap_or_default().runs) {
+            row.workspace_copy = earlier.workspace_copy;
         }
     }
 }

@@ -16,7 +16,7 @@ mod summary;
 mod table;
 
 pub use driver::{Audience, Batch, Outcome};
-pub use folder::is_batch;
+pub use folder::{is_batch, recorded_settings};
 pub use plan::{Contender, Plan, Planned};
 pub use statistics::{Comparison, ModelTotals};
 pub use summary::{Row, RunState, Summary};

@@ -1,6 +1,6 @@
 //! Which runs a batch is made of: every prompt, on every model, so many times.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use super::prompts::{self, Located};
 use super::summary::Row;
@@ -8,6 +8,7 @@ use crate::config::{Backend, BatchItem, Llm, Provider, Settings, Text, TextOr};
 use crate::error::{Error, Result};
 
 const MOST_RUNS: usize = 100_000;
+const MOST_WORKSPACES: usize = 5_000;
 
 #[derive(Debug, Clone)]
 pub struct Plan {
@@ -51,6 +52,10 @@ impl Plan {
         }
         let plan = Self::of(checked(located, settings)?, settings);
         plan.check_verifier(settings)?;
+        if plan.workspaces() > MOST_WORKSPACES {
+            let message = format!("the batch has {} workspaces, and the limit is {MOST_WORKSPACES}", plan.workspaces());
+            return Err(Error::usage(message).hint("split the prompts"));
+        }
         match plan.len() {
             0 => {
                 Err(Error::usage("the batch has no prompts").hint("give batch.prompts, --batch-query or --batch-file"))
@@ -77,6 +82,11 @@ impl Plan {
 
     pub fn is_empty(&self) -> bool {
         self.items.is_empty()
+    }
+
+    /// How many different sources the runs start from.
+    pub(super) fn workspaces(&self) -> usize {
+        self.items.iter().map(|item| &item.workspace).collect::<HashSet<_>>().len()
     }
 
     /// Runs are in the order of the prompts, so a batch that stops early has still tried all models alike.
@@ -132,11 +142,22 @@ fn checked(located: Vec<Located>, settings: &Settings) -> Result<Vec<BatchItem>>
                 .hint("a relative path starts at the working directory"));
         }
         item.verify = item.verify.or(settings.config.batch.verify.clone()).filter(|command| !command.trim().is_empty());
+        if let Some(value) = item.verify.as_deref().filter(|verify| is_mere_value(verify)) {
+            return Err(Error::usage(format!("{place}: `verify` is `{value}`, which is no shell command"))
+                .hint("write a command, such as `grep -qw 42 $FARADAY_ANSWER`, or leave it empty"));
+        }
         let mut ids = std::iter::successors(Some(number.to_string()), |taken| Some(format!("{taken}_")));
         item.id = item.id.or_else(|| ids.find(|id| !places.contains_key(id)).map(Text));
         Ok(item)
     };
     (1..).zip(located).map(complete).collect()
+}
+
+/// A spreadsheet's `TRUE`, or an expected answer, in place of a command. Only `true` and `false` are both.
+fn is_mere_value(verify: &str) -> bool {
+    let word = verify.trim();
+    let is_switch = ["true", "false", "yes", "no"].iter().any(|switch| word.eq_ignore_ascii_case(switch));
+    (is_switch || word.parse::<f64>().is_ok()) && !["true", "false"].contains(&word)
 }
 
 fn contenders(settings: &Settings) -> Vec<Contender> {

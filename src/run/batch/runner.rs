@@ -100,7 +100,7 @@ impl Runner {
         let verifier = run.item.verify.clone().map(|command| Verifier { command: command.0, files: files.clone() });
         let query =
             Query { prompt: run.item.prompt.clone(), folder: Some(folder.path().into()), verifier, ..Query::default() };
-        let snapshot = Some(self.snapshots.of(run.item).await?);
+        let snapshot = self.snapshots.of(run.item).await;
         let mut session =
             Session::new(self.engines.of(run), Chat { earlier: self.earlier.clone(), snapshot, ..Chat::default() });
 

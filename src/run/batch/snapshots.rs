@@ -1,9 +1,10 @@
-//! The snapshots of a batch: one for each source, held until its last run has ended.
+//! The snapshots of a batch: one for each source, taken before any run and held until its last run has ended.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::sync::Mutex;
 
 use super::engines::with_workspace;
@@ -17,68 +18,46 @@ use crate::util::{blocking, write_json};
 use crate::workspace::{Origin, Snapshot, Tree};
 
 const ORIGIN: &str = "origin.json";
-/// So many sources are frozen before the first run. Any more wait for their own, to spare the disk.
-const FROZEN_AT_ONCE: usize = 32;
 
 pub(super) struct Snapshots {
     /// By an item's `workspace`.
     slots: HashMap<Option<PathBuf>, Mutex<Slot>>,
-    settings: Settings,
-    added_files: Vec<PathBuf>,
-    reporter: Reporter,
 }
 
+#[derive(Default)]
 struct Slot {
-    record: PathBuf,
     snapshot: Option<Arc<Snapshot>>,
     runs_left: usize,
 }
 
 impl Snapshots {
-    /// For the runs among `rows` that are still to come.
+    /// Freezes the source of every run among `rows` that is still to come.
     pub async fn take(
         plan: &Plan,
         rows: &[Row],
         folder: &BatchFolder,
-        settings: Settings,
-        added_files: Vec<PathBuf>,
-        reporter: Reporter,
+        settings: &Settings,
+        added_files: &[PathBuf],
+        reporter: &Reporter,
     ) -> Result<Self> {
-        let (mut slots, mut needed) = (HashMap::new(), Vec::new());
+        allow_open_files(plan.workspaces());
+        let mut slots = HashMap::<_, (PathBuf, Slot)>::new();
         for (run, row) in plan.runs().zip(rows) {
             let number = slots.len();
-            let empty = || Mutex::new(Slot { record: folder.workspace(number), snapshot: None, runs_left: 0 });
-            let slot = slots.entry(run.item.workspace.clone()).or_insert_with(empty).get_mut();
-            if !row.status.is_answered() {
-                needed.extend((slot.runs_left == 0).then_some(run.item));
-                slot.runs_left += 1;
+            let empty = || (folder.workspace(number), Slot::default());
+            let (record, slot) = slots.entry(run.item.workspace.clone()).or_insert_with(empty);
+            slot.runs_left += usize::from(!row.status.is_answered());
+            if slot.runs_left > 0 && slot.snapshot.is_none() {
+                let snapshot = freeze(&with_workspace(settings, run.item), added_files, record).await?;
+                snapshot.notices().iter().for_each(|notice| reporter.warning(notice));
+                slot.snapshot = Some(snapshot);
             }
         }
-        let snapshots = Self { slots, settings, added_files, reporter };
-        for item in needed.into_iter().take(FROZEN_AT_ONCE) {
-            snapshots.of(item).await?;
-        }
-        Ok(snapshots)
+        Ok(Self { slots: slots.into_iter().map(|(source, (_, slot))| (source, slot.into())).collect() })
     }
 
-    pub async fn of(&self, item: &BatchItem) -> Result<Arc<Snapshot>> {
-        let mut slot = self.slots[&item.workspace].lock().await;
-        if let Some(snapshot) = &slot.snapshot {
-            return Ok(snapshot.clone());
-        }
-        let settings = with_workspace(&self.settings, item);
-        std::fs::create_dir_all(&slot.record).with_context(|| format!("cannot make {}", slot.record.display()))?;
-        let snapshot = match Tree::open(&slot.record)?.read_json(ORIGIN)? {
-            Some(origin) => {
-                let origin = Origin { added_files: self.added_files.clone(), ..origin };
-                Snapshot::reopen(&settings, &origin, &slot.record).await?
-            }
-            None => Snapshot::take(&settings, &self.added_files).await?,
-        };
-        snapshot.notices().iter().for_each(|notice| self.reporter.warning(notice));
-        write_json(&slot.record.join(ORIGIN), snapshot.origin())?;
-        snapshot.record(&slot.record).await?;
-        Ok(slot.snapshot.insert(snapshot).clone())
+    pub async fn of(&self, item: &BatchItem) -> Option<Arc<Snapshot>> {
+        self.slots[&item.workspace].lock().await.snapshot.clone()
     }
 
     /// One of the item's runs has come to its end.
@@ -96,6 +75,27 @@ impl Snapshots {
             let_go(&mut *slot.lock().await, keep).await;
         }
     }
+}
+
+/// The snapshot that the folder `record` tells of, or else a new one, of which it then tells.
+async fn freeze(settings: &Settings, added_files: &[PathBuf], record: &Path) -> Result<Arc<Snapshot>> {
+    std::fs::create_dir_all(record).with_context(|| format!("cannot make {}", record.display()))?;
+    let snapshot = match Tree::open(record)?.read_json(ORIGIN)? {
+        Some(origin) => {
+            Snapshot::reopen(settings, &Origin { added_files: added_files.into(), ..origin }, record).await?
+        }
+        None => Snapshot::take(settings, added_files).await?,
+    };
+    write_json(&record.join(ORIGIN), snapshot.origin())?;
+    snapshot.record(record).await?;
+    Ok(snapshot)
+}
+
+/// Each snapshot holds its lock open, and the usual limit is 1,024 files, or 256 on macOS.
+fn allow_open_files(more: usize) {
+    let limit = getrlimit(Resource::Nofile);
+    let raised = limit.current.map(|now| now.saturating_add(more as u64).min(limit.maximum.unwrap_or(u64::MAX)));
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: raised, ..limit });
 }
 
 async fn let_go(slot: &mut Slot, keep: bool) {

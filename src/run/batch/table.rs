@@ -88,7 +88,10 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = StringRecord> {
 fn find_header(text: &str, separator: u8) -> Option<StringRecord> {
     let has = |row: &StringRecord, name: &str| row.iter().any(|cell| cell.trim().eq_ignore_ascii_case(name));
     let top: Vec<_> = rows(text, separator).take(HEADER_WITHIN).collect();
-    FIELDS[..1].iter().chain(&SYNONYMS).find_map(|name| top.iter().find(|row| has(row, name)).cloned())
+    let names = FIELDS[..1].iter().chain(&SYNONYMS);
+    let candidates = names.flat_map(|name| top.iter().filter(move |row| has(row, name)));
+    // "Prompts" alone on its line is a title, unless nothing else names the column.
+    candidates.min_by_key(|row| row.as_slice().trim().eq_ignore_ascii_case("prompts")).cloned()
 }
 
 /// Typed by hand, `a, "b, c"` has two cells. The csv crate sees a quote only straight after the separator.

@@ -24,6 +24,8 @@ fn every_format_gives_the_same_prompts_however_it_was_saved() {
         ("p.csv", "sep=;\nMy questions;;\n;;\n id ; prompt ;\n1;Weigh a, b;\n\n2;Say \"µ\";\n"),
         ("p.csv", "prompt\rWeigh a, b\r\"Say \"\"µ\"\"\"\r"),
         ("p.csv", "id, prompt\n1, \"Weigh a, b\"\n2, Say \"µ\"\n"),
+        ("p.csv", "Prompts;\nid;Question\n1;Weigh a, b\n2;Say \"µ\"\n"),
+        ("p.csv", "Prompts\nWeigh a, b\nSay \"µ\"\n"),
         ("p.tsv", "question\tid\nWeigh a, b\t1\nSay \"µ\"\t2\n"),
     ];
     let expected = [("1".into(), "Weigh a, b".into()), ("2".into(), "Say \"µ\"".into())];
@@ -48,6 +50,9 @@ fn a_bad_row_is_named() {
         ("p.tsv", "id\tprompt\na\t\"Aspirin\" is what?\n", "p.tsv, line 2: a cell starts with a quote"),
         ("p.csv", "id,text\na,b\n", "no `prompt` column"),
         ("p.csv", "prompt,verfy\na,true\n", "did you mean `verify`?"),
+        ("p.csv", "prompt,verify\na,true\nb,TRUE\n", "p.csv, line 3: `verify` is `TRUE`, which is no shell command"),
+        ("p.csv", "prompt,verify\na,yes\n", "p.csv, line 2: `verify` is `yes`"),
+        ("p.json", r#"[{"prompt": "a", "verify": 42}]"#, "p.json, item 1: `verify` is `42`"),
         ("p.csv", "prompt,workspace\na,absent\n", "p.csv, line 2: the workspace absent is not a folder"),
         ("p.csv", "prompt\n", "p.csv holds no prompts"),
         ("p.jsonl", "\"a\"\n{\"prompt\": \n", "p.jsonl, line 2: this is not valid JSON"),

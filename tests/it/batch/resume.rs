@@ -72,6 +72,19 @@ fn ctrl_c_leaves_a_summary_and_says_how_to_go_on() {
 }
 
 #[test]
+fn the_summary_still_names_the_kept_copies_after_a_resume() {
+    let config = json!({"runtime": {"workspace": {"keep_copy": true}}, "batch": {"prompts": ["a"]}});
+    let project = Project::new().script(json!([{"say": "done"}])).config(config);
+    project.run(&[]).exits(0);
+    let copies = column(&project, "workspace_copy");
+
+    resume(&project).exits(0);
+
+    assert!(project.path(copies[0].as_str().unwrap()).is_dir());
+    assert_eq!(column(&project, "workspace_copy"), copies);
+}
+
+#[test]
 fn half_written_files_count_as_unfinished() {
     let (model, project, running) = stuck_batch();
     kill(running);

@@ -1,4 +1,6 @@
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use serde_json::json;
 
@@ -27,6 +29,51 @@ fn every_run_starts_from_the_same_bytes_though_the_source_is_edited() {
     assert_eq!(read(project.path("data.txt")), "edited");
     assert!(!project.path(".faraday_runtime").exists());
     assert_contains(&finished.stderr, "3 of 3 runs answered");
+}
+
+#[test]
+fn every_items_workspace_is_frozen_before_the_first_run() {
+    let model = FakeModel::answering(|request| match (request.results().first(), prompt_of(request).as_str()) {
+        (Some(seen), _) => Turn::say(seen.trim()),
+        (None, "39") => Turn::bash("cat data.txt"),
+        (None, _) => Turn::say("done").held(),
+    });
+    let items: Vec<_> = (0..40).map(|n| json!({"prompt": n.to_string(), "workspace": format!("case{n}")})).collect();
+    let project = batch_on(&model, json!({"prompts": items}));
+    (0..40).for_each(|n| drop(project.write(format!("case{n}/data.txt"), "original")));
+
+    let running = project.spawn(&[]);
+    model.wait_for_requests(1);
+    project.write("case39/data.txt", "edited");
+    model.release();
+    running.finish().exits(0);
+
+    assert_eq!(column(&project, "solution")[39], "original");
+    assert!(!project.path(".faraday_runtime").exists());
+}
+
+#[test]
+fn one_runs_rate_limit_makes_the_others_wait_too() {
+    let (limited_at, b_went_on_at) = (Arc::new(OnceLock::new()), Arc::new(OnceLock::new()));
+    let times = [limited_at.clone(), b_went_on_at.clone()];
+    let model = FakeModel::answering(move |request| match (prompt_of(request).as_str(), request.results().len()) {
+        ("a", _) if times[0].set(Instant::now()).is_ok() => Turn::error(429, "slow down").header("Retry-After", "2"),
+        ("a", _) => Turn::say("done"),
+        (_, 0) => Turn::call("search_workspace", json!({"query": "anything"})).held(),
+        _ => {
+            times[1].get_or_init(Instant::now);
+            Turn::say("done")
+        }
+    });
+    let project = batch_on(&model, json!({"prompts": ["a", "b"]})).config(json!({"llm": {"max_retries": 1}}));
+
+    let mut running = project.spawn(&[]);
+    running.wait_for("slow down");
+    model.release();
+    running.finish().exits(0);
+
+    assert!(b_went_on_at.get().unwrap().duration_since(*limited_at.get().unwrap()) >= Duration::from_secs(2));
+    assert_eq!(column(&project, "attempts"), json!([1, 1]));
 }
 
 #[test]
