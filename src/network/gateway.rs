@@ -7,7 +7,7 @@ use reqwest::redirect;
 use url::Url;
 
 use super::dial::{CONNECT_TIMEOUT, Route};
-use super::ledger::Ledger;
+use super::ledger::{Ledger, Scribe};
 use super::{AddressClass, Contact, Network, Target, Verdict};
 use crate::error::{Context, Error, Result};
 use crate::event::Reporter;
@@ -40,6 +40,11 @@ impl Gateway {
     /// What the sandbox's code was refused since the last call, as sentences for the model.
     pub fn take_refusals(&self) -> Vec<String> {
         std::mem::take(&mut self.ledger().refusals)
+    }
+
+    /// Counts on from `earlier`, where a host's last entry stands. `scribe` serves until the contacts are taken.
+    pub fn open_record(&self, earlier: Vec<Contact>, scribe: Scribe) {
+        self.ledger().open(earlier, scribe);
     }
 
     /// The hosts contacted or refused since the last call.

@@ -20,9 +20,13 @@ pub struct Contact {
     pub connections: u64,
 }
 
+/// Is told of a host at its first connection, and again with the final count.
+pub type Scribe = Box<dyn FnMut(&Contact) + Send>;
+
 #[derive(Default)]
 pub(super) struct Ledger {
     connections: BTreeMap<(String, u16, bool), u64>,
+    scribe: Option<Scribe>,
     warned: HashSet<String>,
     pub refusals: Vec<String>,
 }
@@ -33,7 +37,17 @@ impl Ledger {
         if self.connections.len() >= MOST_CONTACTS && !self.connections.contains_key(&key) {
             key = ("*".into(), 0, allowed);
         }
-        *self.connections.entry(key).or_default() += 1;
+        let connections = self.connections.entry(key.clone()).or_default();
+        *connections = connections.saturating_add(1);
+        if let (1, Some(scribe)) = (*connections, &mut self.scribe) {
+            scribe(&Contact { host: key.0, port: key.1, allowed, connections: 1 });
+        }
+    }
+
+    pub fn open(&mut self, earlier: Vec<Contact>, scribe: Scribe) {
+        let counts = earlier.into_iter().map(|seen| ((seen.host, seen.port, seen.allowed), seen.connections));
+        self.connections.extend(counts);
+        self.scribe = Some(scribe);
     }
 
     pub fn tell_model(&mut self, refusal: &str) {
@@ -49,6 +63,8 @@ impl Ledger {
 
     pub fn take_contacts(&mut self) -> Vec<Contact> {
         let counts = std::mem::take(&mut self.connections).into_iter();
-        counts.map(|((host, port, allowed), connections)| Contact { host, port, allowed, connections }).collect()
+        let contacts = counts.map(|((host, port, allowed), connections)| Contact { host, port, allowed, connections });
+        let mut scribe = self.scribe.take();
+        contacts.inspect(|contact| scribe.iter_mut().for_each(|scribe| scribe(contact))).collect()
     }
 }

@@ -19,7 +19,7 @@ use consent::Consent;
 pub use consent::{Answer, Asker};
 use dial::UserProxies;
 pub use gateway::Gateway;
-pub use ledger::Contact;
+pub use ledger::{Contact, Scribe};
 pub use policy::{Policy, SCIENCE_HOSTS, Verdict};
 pub use target::Target;
 
