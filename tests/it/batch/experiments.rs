@@ -1,3 +1,5 @@
+use std::os::unix::fs::PermissionsExt;
+
 use serde_json::json;
 
 use super::{batch_on, column, prompt_of, summary};
@@ -37,17 +39,38 @@ fn models_of_two_providers_are_compared_with_errors_apart_from_wrong_answers() {
 fn a_wrong_answer_is_no_failure_and_an_item_may_bring_its_workspace() {
     let items = json!([
         {"prompt": "a", "verify": "grep -q usual $FARADAY_ANSWER"},
-        {"prompt": "b", "workspace": "../case", "verify": "no-such-checker"},
+        {"prompt": "b", "workspace": "../case", "verify": "echo not usual; exit 1"},
     ]);
     let turns = json!([{"bash": "cat which"}, {"say": "{{ output }}"}]);
     let project = Project::new().script(turns).config(json!({"batch": {"prompts": items}}));
     project.write("which", "usual");
     project.write("../case/which", "own");
 
-    assert_contains(&project.run(&[]).exits(0).stderr, "no-such-checker: command not found");
+    assert_contains(&project.run(&[]).exits(0).stderr, "(verifier: not usual)");
 
     assert_eq!(column(&project, "solution"), json!(["usual", "own"]));
     assert_eq!(column(&project, "passed"), json!([true, false]));
+}
+
+#[test]
+fn a_verifier_that_gives_no_verdict_is_an_error_and_is_run_again_on_resume() {
+    let model = FakeModel::answering(|_| Turn::say("42"));
+    let verifiers = ["no-such-checker", "$FARADAY_VERIFY/check", "sleep 600", "no-such-checker || exit 1"];
+    let items = verifiers.map(|verify| json!({"prompt": "a", "verify": verify}));
+    let project = batch_on(&model, json!({"prompts": items, "verify_files": "marking"}))
+        .config(json!({"execution": {"limits": {"timeout": 5}}}));
+    let check = project.write("marking/check", "#!/bin/sh\n");
+
+    assert_contains(&project.run(&[]).exits(1).stderr, "no-such-checker: command not found");
+
+    assert_eq!(column(&project, "status"), json!(["error", "error", "error", "ok"]));
+    assert_eq!(column(&project, "passed"), json!([null, null, null, false]));
+
+    std::fs::set_permissions(check, PermissionsExt::from_mode(0o755)).unwrap();
+    project.run(&["resume", project.last_run().to_str().unwrap()]).exits(1);
+
+    assert_eq!(column(&project, "passed"), json!([null, true, null, false]));
+    assert_eq!(model.requests().len(), 4);
 }
 
 #[test]
