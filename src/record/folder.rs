@@ -17,6 +17,8 @@ use crate::workspace::{OUTPUTS, Tree};
 
 /// The version of the files in `run_artifacts`. Every earlier version must stay readable.
 pub const FORMAT: u32 = 1;
+/// At the top of a batch's folder, beside its runs.
+pub const BATCH_SUMMARY: &str = "batch_summary.json";
 
 const ARTIFACTS: &str = "run_artifacts";
 pub(super) const METADATA: &str = "metadata.json";
@@ -151,7 +153,7 @@ impl RunFolder {
         }
     }
 
-    fn read_lines<T>(&self, name: &str, parse: impl Fn(&[u8]) -> serde_json::Result<T>) -> Result<T> {
+    pub(super) fn read_lines<T>(&self, name: &str, parse: impl Fn(&[u8]) -> serde_json::Result<T>) -> Result<T> {
         let path = self.artifact(name);
         let lines = match self.read_artifact(name).map(whole_lines) {
             Err(error) if error.kind() == NotFound => Vec::new(),

@@ -131,7 +131,7 @@ pub async fn list_runs(root: &Location, env: &Env) -> Result<Vec<Listed>> {
 /// Local folders with enough of `location` to list its runs and show its batches. What is yet to be uploaded
 /// comes first, since it is newer.
 pub async fn fetch_summaries(location: &Location, env: &Env) -> Result<Vec<PathBuf>> {
-    let is_summary = |key: &str| [METADATA, RESULT, "batch_summary.json"].iter().any(|name| key.ends_with(name));
+    let is_summary = |key: &str| [METADATA, RESULT, super::BATCH_SUMMARY].iter().any(|name| key.ends_with(name));
     let mut folders = vec![fetch_only(location, env, is_summary).await?];
     if let Location::Bucket(address) = location {
         folders.insert(0, staged(address, env)?);

@@ -43,6 +43,7 @@ impl Session {
             None => RunFolder::create_in(self.engine.outputs(), events.identity())?,
         };
         let lock = lock_folder(folder.path()).await?;
+        crate::record::keep_contacts(&folder, &self.gateway, self.reporter.clone())?;
         events.store_in(&folder)?;
 
         let metadata = self.describe(&query, &added_files, &snapshot, events.identity());
@@ -81,6 +82,7 @@ impl Session {
             None => Snapshot::reopen(&self.engine.settings, &metadata.workspace, folder.path()).await?,
         };
         let journal = Journal::reopen(&folder)?;
+        crate::record::keep_contacts(&folder, &self.gateway, self.reporter.clone())?;
         events.store_in(&folder)?;
         folder.remove_result()?;
         self.furnish(&folder, &snapshot, None, &metadata).await?;

@@ -12,11 +12,10 @@ use object_store::{ObjectMeta, ObjectStoreExt};
 use tokio::io::AsyncWriteExt;
 use url::Url;
 
-use super::BATCH_SUMMARY;
 use super::bucket::{self, Bucket};
 use crate::config::{Env, Location};
 use crate::error::{Context, Error, Result};
-use crate::record::RunFolder;
+use crate::record::{BATCH_SUMMARY, RunFolder};
 use crate::util::blocking;
 
 const MOST_OBJECTS: usize = 500_000;

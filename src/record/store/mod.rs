@@ -19,7 +19,6 @@ use bucket::Bucket;
 pub use download::{check_out, clear_cache, fetch, fetch_only, staged};
 use upload::Uploader;
 
-const BATCH_SUMMARY: &str = "batch_summary.json";
 const CHECK_TIMEOUT: Duration = Duration::from_secs(15);
 /// An upload that fails within this time is tried again.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -12,10 +12,9 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{Attribute, Attributes, GetOptions, ObjectStoreExt, PutMultipartOptions, WriteMultipart};
 
-use super::BATCH_SUMMARY;
 use super::bucket::{Bucket, Key};
 use crate::error::{Context, Result};
-use crate::record::RunFolder;
+use crate::record::{BATCH_SUMMARY, RunFolder};
 use crate::util::blocking;
 
 /// A larger file goes in parts of this size, of which S3 allows 10,000.

@@ -8,10 +8,10 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::summary::{Row, SUMMARY, Summary};
+use super::summary::{Row, Summary};
 use crate::config::RecordedSettings;
 use crate::error::{Context, Error, Result};
-use crate::record::{FORMAT, RunFolder, RunResult, lock_folder};
+use crate::record::{BATCH_SUMMARY, FORMAT, RunFolder, RunResult, lock_folder};
 use crate::util::{new_id, write_json};
 use crate::workspace::Tree;
 
@@ -22,7 +22,7 @@ const UPLOADED: &str = "batch_artifacts/uploaded.jsonl";
 const FAILED_ATTEMPTS: &str = "failed_attempts";
 
 pub fn is_batch(folder: &Path) -> bool {
-    [SUMMARY, PLAN].iter().any(|file| folder.join(file).is_file())
+    [BATCH_SUMMARY, PLAN].iter().any(|file| folder.join(file).is_file())
 }
 
 /// The settings that the batch started with. Reading them does not claim the folder.

@@ -11,11 +11,10 @@ use super::statistics::{Comparison, ModelTotals, totals};
 use crate::config::{Batch, Location};
 use crate::conversation::Usage;
 use crate::error::{Error, ErrorKind, Result};
-use crate::record::{FORMAT, RunResult, Status};
+use crate::record::{BATCH_SUMMARY, FORMAT, RunResult, Status};
 use crate::util::{head_and_tail, write_atomically, write_json};
 use crate::workspace::Tree;
 
-pub(super) const SUMMARY: &str = "batch_summary.json";
 const RESULTS: &str = "results.csv";
 /// Of a prompt, an answer or an error in a row. The run's own folder has the whole.
 const LONGEST_TEXT: usize = 8_000;
@@ -185,8 +184,8 @@ impl Summary {
     }
 
     pub fn read(folder: &Path) -> Result<Self> {
-        let absent = || Error::usage(format!("{} has no {SUMMARY}", folder.display()));
-        Tree::open(folder)?.read_json(SUMMARY)?.ok_or_else(absent)
+        let absent = || Error::usage(format!("{} has no {BATCH_SUMMARY}", folder.display()));
+        Tree::open(folder)?.read_json(BATCH_SUMMARY)?.ok_or_else(absent)
     }
 
     /// Brings the counts and totals up to date with the rows.
@@ -208,6 +207,6 @@ impl Summary {
     /// Writes `batch_summary.json` and `results.csv`.
     pub fn write(&self, folder: &Path) -> Result<()> {
         write_atomically(&folder.join(RESULTS), &spreadsheet::results(&self.runs)?)?;
-        write_json(&folder.join(SUMMARY), self)
+        write_json(&folder.join(BATCH_SUMMARY), self)
     }
 }

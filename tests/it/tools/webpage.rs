@@ -1,9 +1,11 @@
 //! `read_webpage`.
 
+use rustix::process::Signal;
 use serde_json::{Value, json};
 
 use super::{call, calling, pdf, results, without_sandbox};
 use crate::network::site::{Site, reply};
+use crate::support::model::{FakeModel, Turn};
 use crate::support::{Project, assert_contains, read_json};
 
 fn allowing(site: &Site) -> Project {
@@ -106,4 +108,25 @@ fn what_cannot_be_read_is_an_error_that_says_why() {
         assert_contains(&found[index], &format!("ERROR ## {}", site.url(path)));
         assert_contains(&found[index], reason);
     }
+}
+
+#[test]
+fn the_record_keeps_its_hosts_through_a_kill_and_a_resume() {
+    let (allowed, refused) = (Site::saying("text"), Site::saying("text"));
+    let read = |site: &Site| Turn::call("read_webpage", json!({"url_list": [site.url("/")]}));
+    let turns = [read(&allowed), read(&refused), Turn::say("lost").held(), read(&allowed), Turn::say("done")];
+    let model = FakeModel::playing(turns);
+    let project = allowing(&allowed).model(&model);
+    let running = project.spawn(&["run", "a question"]);
+    model.wait_for_requests(3);
+    running.signal(Signal::KILL);
+    running.finish();
+
+    project.run(&["resume", project.last_run().to_str().unwrap()]).exits(0);
+
+    let record = read_json(project.last_run().join("run_artifacts/result.json"));
+    let contacts = record["network"].as_array().unwrap().iter();
+    let mut contacts: Vec<_> = contacts.map(|seen| format!("{} {}", seen["allowed"], seen["connections"])).collect();
+    contacts.sort();
+    assert_eq!(contacts, ["false 1", "true 2"]);
 }
