@@ -6,9 +6,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
-use backon::{BlockingRetryable, ConstantBuilder};
-use rusqlite::config::DbConfig;
-use rusqlite::{Connection, ErrorCode, TransactionBehavior, params};
+use rusqlite::{Connection, TransactionBehavior, params};
 
 use super::import::{Earlier, without_repeats};
 use super::{Metadata, RunFolder, Transcript};
@@ -85,6 +83,10 @@ impl History {
     }
 
     pub async fn finish(&self, metadata: &Metadata, transcript: &Transcript) -> Result<()> {
+        // If it could not be opened, `begin` has said so, and has left no row to complete.
+        if self.connection.try_lock().is_ok_and(|connection| connection.is_none()) {
+            return Ok(());
+        }
         let ((chat_id, query_id, started_at), own) = (key(metadata), own_messages(transcript));
         self.using(move |database| {
             database.execute(
@@ -193,16 +195,13 @@ fn messages_of(turns: &[Turn]) -> Outcome<Vec<Message>> {
 
 fn open(path: &Path) -> Outcome<Connection> {
     path.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
-    // SQLite gives its other files the mode of this one. Closing a descriptor of a file that is already there would
+    // SQLite gives its journal the mode of this file. Closing a descriptor of a file that is already there would
     // release this process's locks on it. If it cannot be made, SQLite says why.
     let _ = File::options().write(true).create_new(true).mode(0o600).open(path);
     let mut database = Connection::open(path)?;
     database.busy_timeout(PATIENCE)?;
-    // Every query is a process, so none should pay for a checkpoint at its end, or read a long log at its start.
-    database.set_db_config(DbConfig::SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, true)?;
-    database.execute_batch(
-        "PRAGMA synchronous = NORMAL; PRAGMA wal_autocheckpoint = 200; PRAGMA journal_size_limit = 1000000",
-    )?;
+    // Not WAL, which keeps the latest turns in a second file, and is corrupted by machines that share a home folder.
+    database.pragma_update(None, "synchronous", "NORMAL")?;
     if version(&database)? != MIGRATIONS.len() {
         // The original Faraday's database may be at this path. A file of someone else's is theirs to protect.
         let _ = std::fs::set_permissions(path, Permissions::from_mode(0o600));
@@ -212,11 +211,6 @@ fn open(path: &Path) -> Outcome<Connection> {
 }
 
 fn migrate(database: &mut Connection) -> Outcome<()> {
-    // This is the one statement for which SQLite does not wait its turn.
-    (|| database.pragma_update(None, "journal_mode", "WAL"))
-        .retry(ConstantBuilder::new().with_delay(PATIENCE / 10_000).with_max_times(10_000).with_jitter())
-        .when(|error| error.sqlite_error_code() == Some(ErrorCode::DatabaseBusy))
-        .call()?;
     // The version is read again under the write lock, since another process may have been first.
     let transaction = database.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let due = MIGRATIONS.get(version(&transaction)?..).ok_or("a newer Faraday wrote it")?;

@@ -1,5 +1,7 @@
 //! What a conversation starts from.
 
+use std::path::{Path, PathBuf};
+
 use super::Engine;
 use crate::config::{Env, Location};
 use crate::conversation::Message;
@@ -21,12 +23,22 @@ pub async fn recall(engine: &Engine, chat_id: Option<&str>, reporter: &Reporter)
         Some(location) => import(location, engine.settings.env.clone()).await?,
         None => Earlier::default(),
     };
-    let earlier = stored.followed_by(imported);
+    let mut earlier = stored.followed_by(imported);
+    if let Some(Location::Folder(run)) = &mut earlier.run
+        && let Some(moved) = moved_run(run, engine.outputs())
+    {
+        *run = moved;
+    }
     let turns = earlier.messages.iter().filter(|message| matches!(message, Message::User { .. })).count();
     if turns > 0 {
         reporter.update(format!("Going on from {}.", count(turns, "earlier turn")));
     }
     Ok(earlier)
+}
+
+/// Where a run is now, if its project has been moved or renamed.
+fn moved_run(was: &Path, outputs: &Path) -> Option<PathBuf> {
+    Some(outputs.join(was.file_name()?)).filter(|now| !was.exists() && RunFolder::at(now).exists())
 }
 
 async fn import(location: &Location, env: Env) -> Result<Earlier> {

@@ -63,14 +63,26 @@ fn chats_stay_apart_and_a_reused_query_id_or_question_loses_nothing() {
 }
 
 #[test]
-fn the_database_is_private() {
+fn the_database_is_private_and_its_one_file_holds_everything() {
     let model = echo();
     let project = Project::new().model(&model);
-    project.run(&["a question"]).exits(0);
-    for suffix in ["db", "db-wal", "db-shm"] {
-        let mode = database(&project).with_extension(suffix).metadata().unwrap().permissions().mode();
-        assert_eq!(mode & 0o777, 0o600, "{suffix}");
-    }
+    project.run(&["--chat-id", "c", "say one"]).exits(0);
+    assert_eq!(database(&project).metadata().unwrap().permissions().mode() & 0o777, 0o600);
+
+    std::fs::copy(database(&project), project.outside("backup.db")).unwrap();
+    let project = project.config(json!({"persistence": {"sqlite_path": "../backup.db"}}));
+    assert_eq!(sent_for(project, &["--chat-id", "c", "say two"]).assistant_texts(), ["re one"]);
+}
+
+#[test]
+fn a_chat_gets_its_files_back_after_the_outputs_have_moved() {
+    let turns = [Turn::bash("echo kept > agent_outputs/t"), Turn::say("saved"), Turn::bash("cat agent_outputs/t")];
+    let model = FakeModel::playing(turns.into_iter().chain([Turn::say("read")]));
+    let project = Project::new().model(&model);
+    project.run(&["--chat-id", "c", "save it"]).exits(0);
+    std::fs::rename(project.path("run_outputs"), project.outside("moved")).unwrap();
+    project.config(json!({"outputs": {"root": "../moved"}})).run(&["--chat-id", "c", "read it"]).exits(0);
+    assert_eq!(model.last_request().results()[1].trim(), "kept");
 }
 
 #[test]
@@ -161,6 +173,6 @@ fn an_unusable_history_stops_a_follow_up_but_not_a_new_question() {
 
     std::fs::write(&path, "not a database, but someone's notes").unwrap();
     assert_contains(&project.run(&["--chat-id", "c", "go on"]).exits(1).stderr, "history.db");
-    assert_contains(&project.run(&["a new question"]).exits(0).stderr, "cannot use the history");
+    assert_eq!(project.run(&["a new question"]).exits(0).stderr.matches("cannot use the history").count(), 1);
     assert_eq!(crate::support::read(path), "not a database, but someone's notes");
 }
