@@ -37,12 +37,15 @@ def check(opening: Message, cwd: str) -> Message:
 class Bridge:
     """A running binary. A turn's listener gets its events, and last its `done` or else an error."""
 
-    def __init__(self, opening: Message, cwd: str, tools: Tools, last_run: Message | None) -> None:
-        self.last_run = last_run
-        self._opening = encode({**opening, "last_run": last_run and last_run["location"]})
+    def __init__(self, opening: Message, cwd: str, tools: Tools, last_location: str | None) -> None:
+        self.last_run: Message | None = None
+        self.last_location = last_location
+        """Of the latest run that is on record, which a run that could not start is not."""
+        self._opening = encode({**opening, "last_run": last_location})
         self._tools = tools
         self._turns = itertools.count()
         self._listeners: dict[int, Listener] = {}
+        self._held: collections.deque[Message] = collections.deque()
         self._outbox: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._last_words: collections.deque[str] = collections.deque(maxlen=40)
         self._failure: FaradayError | None = None
@@ -105,10 +108,17 @@ class Bridge:
                 listener(self._failure)
 
     def _pass_on(self, message: Message) -> None:
-        if message.get("result"):
-            self.last_run = {**message["result"], "location": message["location"]}
+        """A turn's last event waits for its `done`, so that a caller who stops there finds `last_run` set."""
+        self._held.append(message)
+        if message["type"] == "done":
+            self.last_run = message["result"] and {**message["result"], "location": message["location"]}
+            self.last_location = message["location"] or self.last_location
+        elif self._held[0]["event"]["type"] in ("solution", "error"):
+            return
         find = self._listeners.pop if message["type"] == "done" else self._listeners.__getitem__
-        find(message["turn"])(message)
+        listener = find(message["turn"])
+        while self._held:
+            listener(self._held.popleft())
 
     def _write_outbox(self, pipe: IO[bytes]) -> None:
         for line in iter(self._outbox.get, None):

@@ -127,7 +127,9 @@ def _read_result(result: object) -> tuple[str, bool]:
     """The text for the model, and whether it reports a failure."""
     if not isinstance(result, dict):
         return _as_text(result), False
-    is_error = bool(result.get("has_error") or result.get("error"))
+    # An `error` of numbers is a measurement's uncertainty.
+    has_complaint = isinstance(result.get("error"), (str, bool, dict, BaseException)) and result["error"]
+    is_error = bool(result.get("has_error") or has_complaint)
     rest = [key for key in result if key != "has_error"]
     return _as_text(result[rest[0]] if rest in (["output"], ["markdown_output"], ["error"]) else result), is_error
 

@@ -76,14 +76,14 @@ class FaradayAgent:
         """Of the latest run, or of the first if there has been none."""
         self.verbose, self.debug_print = verbose, debug_print
         # A copy, since the caller may go on appending to its history.
-        self._opening: Message = json.loads(encode({**opening, "chat_id": self.chat_id}))
+        self._opening: Message = json.loads(encode({**opening, "chat_id": self.chat_id, "is_unnamed": not chat_id}))
         self._next_query_id: str | None = self.query_id
         self._bridge: Bridge | None = None
         self._starting = threading.Lock()
 
     @property
     def last_run(self) -> RunResult | None:
-        """How the latest recorded run ended, and where it is. Set once its events are used up, or after `cleanup`."""
+        """How the latest run ended, and where it is. `None` if it could not start."""
         return cast(RunResult | None, self._bridge and self._bridge.last_run)
 
     async def run(
@@ -169,8 +169,8 @@ class FaradayAgent:
         if self._bridge and self._bridge.is_open:
             return self._bridge
         self.cleanup_sync()
-        last_run = self._bridge.last_run if self._bridge else None
-        self._bridge = Bridge(self._opening, self._cwd, self._tools, last_run)
+        last_location = self._bridge.last_location if self._bridge else None
+        self._bridge = Bridge(self._opening, self._cwd, self._tools, last_location)
         weakref.finalize(self, self._bridge.close)
         return self._bridge
 

@@ -31,6 +31,15 @@ def test_an_omitted_argument_leaves_the_yaml_in_force(model):
         assert [model.requests[-1]["model"], artifact(agent, "metadata.json")["max_steps"]] == expected
 
 
+def test_an_unusable_history_stops_only_a_chat_that_was_named(tmp_path):
+    (tmp_path / "notes.db").write_text("not a database, but someone's notes")
+    config = {**HOST, "persistence": {"sqlite_path": tmp_path / "notes.db"}}
+    events = events_of(FaradayAgent(config=config))
+    assert events[-1]["type"] == "solution"
+    assert [event["type"] for event in events if "cannot use the history" in event["content"]] == ["warning"]
+    assert events_of(FaradayAgent(config=config, chat_id="named"))[-1]["type"] == "error"
+
+
 def test_max_total_steps_ends_the_run(model):
     model.turns = [python("1"), python("2"), say("so far")]
     events = events_of(agent := FaradayAgent(max_total_steps=2))

@@ -200,3 +200,15 @@ def test_fifty_agents_run_at_once_in_one_loop(model):
     model.answer = answer
     assert asyncio.run(main()) == [f"number {number}" for number in range(50)]
     assert len(list(Path("run_outputs").glob("run_*"))) == 50
+
+
+def test_last_run_is_never_that_of_the_run_before():
+    seen = []
+    with FaradayAgent() as agent:
+        for prompt in ["first", "second"]:
+            agent.run_sync(prompt, on_event=lambda event: seen.append((event, agent.last_run)))
+            solution, last_run = seen[-1]
+            assert last_run["query_id"] == solution["query_id"]
+        with pytest.raises(RunError):
+            agent.run_sync("third", ["absent.csv"])
+        assert agent.last_run is None

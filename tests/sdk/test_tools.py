@@ -45,6 +45,13 @@ def test_async_handlers_run_in_the_caller_s_loop_and_sync_ones_leave_it_free(mod
     assert asyncio.run(main()) == ["True r1", "r1"]
 
 
+def test_an_error_is_a_failure_unless_it_is_a_measurement_s(model):
+    errors = {"message": "no such target", "number": 0.05, "bars": [0.1, 0.2], "none": None}
+    agent = agent_with(model, {name: lambda error=error: {"mean": 3, "error": error} for name, error in errors.items()})
+    failures = [event["has_error"] for event in events_of(agent) if event["type"] == "tool_output"]
+    assert failures == [True, False, False, False]
+
+
 def test_the_blocking_call_runs_async_handlers_too(model):
     with agent_with(model, {"later": lambda: asyncio.sleep(0, "awaited")}) as agent:
         assert agent.run_sync("use it") == "awaited"

@@ -20,6 +20,8 @@ pub struct Conversation {
     pub settings: Settings,
     /// The ids of the first run.
     pub first: Identity,
+    /// The user gave no `chat_id`, and so expects nothing of the history.
+    pub is_unnamed: bool,
     pub mode: Option<String>,
     pub restores: bool,
     pub seed: Vec<Message>,
@@ -68,7 +70,11 @@ impl Conversation {
     async fn open(&self, events: &Arc<EventLog>) -> Result<Session> {
         let (reporter, extras) = (events.reporter(), Extras { tools: self.tools.clone(), asker: None });
         let engine = Engine::start(self.settings.clone(), extras, &reporter).await?;
-        let stored = context::recall(&engine, self.restores.then_some(&self.first.chat_id), &reporter).await?;
+        let stored = match context::recall(&engine, self.restores.then_some(&self.first.chat_id), &reporter).await {
+            // The run will warn of the history.
+            Err(_) if self.is_unnamed => context::recall(&engine, None, &reporter).await?,
+            recalled => recalled?,
+        };
         let earlier = stored.followed_by(Earlier { messages: self.seed.clone(), run: None });
         Ok(Session::new(engine, Chat { mode: self.mode.clone(), earlier, snapshot: None }))
     }

@@ -23,6 +23,9 @@ pub struct Opening {
     model: Option<String>,
     mode: Option<String>,
     chat_id: Option<String>,
+    /// The SDK has made up `chat_id`.
+    #[serde(default)]
+    is_unnamed: bool,
     query_id: Option<String>,
     conversation_history: Option<Vec<Value>>,
     restore_history_from_storage: bool,
@@ -83,6 +86,7 @@ impl Opening {
         Ok(Conversation {
             settings,
             first: Identity::new(self.chat_id, self.query_id),
+            is_unnamed: self.is_unnamed,
             mode: self.mode,
             restores: self.restore_history_from_storage,
             seed,
