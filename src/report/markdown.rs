@@ -1,6 +1,9 @@
-//! A model's Markdown, made unable to run or load anything.
+//! A model's Markdown, made unable to run or load anything, or to change a formula.
+
+use std::sync::LazyLock;
 
 use pulldown_cmark::{Event, HeadingLevel, LinkType, Options, Parser, Tag, TagEnd};
+use regex::{Captures, Regex};
 
 use super::attachments::anchor;
 use crate::workspace::OUTPUTS;
@@ -14,8 +17,8 @@ fn parse(text: &str) -> Parser<'_> {
 
 /// HTML in `text` is shown as text, and a picture becomes a link.
 pub fn to_html(text: &str) -> String {
-    let mut open_links = Vec::new();
-    let events = parse(text).filter_map(|event| {
+    let (text, mut open_links) = (in_prose(text, keep_formulas), Vec::new());
+    let events = parse(&text).filter_map(|event| {
         Some(match event {
             Event::InlineHtml(tag) if HARMLESS_TAGS.contains(&&*tag) => Event::InlineHtml(tag),
             Event::Html(markup) | Event::InlineHtml(markup) => Event::Text(markup),
@@ -46,11 +49,8 @@ pub fn to_html(text: &str) -> String {
 
 /// The same for a notebook, which keeps the Markdown.
 pub fn defused(text: &str) -> String {
-    let is_code = |event: &Event| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_)));
-    let (mut safe, mut done) = (String::new(), 0);
-    let code = parse(text).into_offset_iter().filter(|(event, _)| is_code(event)).map(|(_, range)| range);
-    for range in code.chain(std::iter::once(text.len()..text.len())) {
-        let mut prose = text.get(done..range.start).unwrap_or_default().chars().peekable();
+    in_prose(&in_prose(text, keep_formulas), |prose| {
+        let (mut safe, mut prose) = (String::new(), prose.chars().peekable());
         while let Some(character) = prose.next() {
             match (character, prose.peek()) {
                 ('<', Some(next)) if next.is_ascii_alphabetic() || "/!?".contains(*next) => safe.push_str("&lt;"),
@@ -58,10 +58,51 @@ pub fn defused(text: &str) -> String {
                 _ => safe.push(character),
             }
         }
-        safe.push_str(&text[range.clone()]);
+        safe
+    })
+}
+
+/// For the terminal's renderer, which takes every star for emphasis. Bullets and bold type stay.
+pub fn with_plain_stars(text: &str) -> String {
+    static STARS: LazyLock<Option<Regex>> =
+        LazyLock::new(|| Regex::new(r"(?m-u)\b\*+\b| \*\* |(?<kept>^ *\* |\*\*+|\\\*)|\*").ok());
+    let escape =
+        |found: &Captures| found.name("kept").map_or(found[0].replace('*', r"\*"), |kept| kept.as_str().into());
+    in_prose(text, |prose| STARS.as_ref().map_or(prose.into(), |stars| stars.replace_all(prose, escape)).into())
+}
+
+/// Changes all of `text` but its code.
+fn in_prose(text: &str, change: impl Fn(&str) -> String) -> String {
+    let is_code = |event: &Event| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_)));
+    let (mut changed, mut done) = (String::new(), 0);
+    let code = parse(text).into_offset_iter().filter(|(event, _)| is_code(event)).map(|(_, range)| range);
+    for range in code.chain(std::iter::once(text.len()..text.len())) {
+        changed.push_str(&change(text.get(done..range.start).unwrap_or_default()));
+        changed.push_str(&text[range.clone()]);
         done = range.end;
     }
-    safe
+    changed
+}
+
+/// Escapes what Markdown would swallow of `C[C@H](N)O`, `F/C=C\[N+]`, `HLA-A*02:01`, `2*(a)*b` and `[*]CC[*]`.
+fn keep_formulas(prose: &str) -> String {
+    const PATTERN: &str = r"(?x-u)
+        \\[\\\[()] | \\\]\(?                 # a backslash before a bracket
+        | \]\(                               # a branch after an atom, if it is no link
+        | \b\*+\b | \b\*\( | \)\*[\w(]       # a star between two terms
+        | [(\[]\*[):] | \[\*\]\(?            # a star that stands for an atom";
+    static SWALLOWED: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(PATTERN).ok());
+    let escape = |found: &Captures| {
+        let (marks, rest) = (&found[0], &prose[found.get_match().end()..]);
+        let is_link =
+            || rest.split([')', ']', ' ']).next().is_some_and(|it| target(it.trim_start_matches('<')).is_some());
+        match marks {
+            r"\\" => marks.into(),
+            "](" if is_link() => marks.into(),
+            _ => marks.replace('\\', r"\\").replace('*', r"\*").replace("](", r"]\("),
+        }
+    };
+    SWALLOWED.as_ref().map_or(prose.into(), |swallowed| swallowed.replace_all(prose, escape)).into()
 }
 
 /// Where a link may lead: to the web, or to one of the run's outputs on this page.

@@ -16,6 +16,7 @@ mod table;
 mod viewer;
 pub mod wording;
 
+pub use markdown::with_plain_stars;
 pub use notebook::notebook;
 pub use outputs::Outputs;
 pub use pages::standalone_page;

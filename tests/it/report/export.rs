@@ -63,12 +63,38 @@ fn the_notebook_holds_the_whole_run() {
 
 #[test]
 fn a_notebooks_prose_has_no_markup_and_no_pictures_from_outside() {
-    let answer = "<img src=//a.invalid> !![x](//a.invalid) if 1 < 2, `<kept>`\n\n<div>\n`<img src=x>`\n</div>";
+    let answer = "<img src=//a.invalid> !![x](http://a.invalid) if 1 < 2, `<kept>`\n\n<div>\n`<img src=x>`\n</div>";
     let project = Project::new().script(json!([{"say": answer}]));
     project.run(&["a question"]).exits(0);
     let expected =
-        "&lt;img src=//a.invalid> [x](//a.invalid) if 1 < 2, `<kept>`\n\n&lt;div>\n`&lt;img src=x>`\n&lt;/div>";
+        "&lt;img src=//a.invalid> [x](http://a.invalid) if 1 < 2, `<kept>`\n\n&lt;div>\n`&lt;img src=x>`\n&lt;/div>";
     assert_eq!(source(cells(&project).last().unwrap()), format!("## Answer\n\n{expected}"));
+}
+
+#[test]
+fn markdown_takes_nothing_out_of_a_formula() {
+    let formulas = r"N[C@@H](C[C@H](O)C)C(=O)O F/C=C\[N+](=O)[O-] HLA-A*02:01 HLA-B*57:01 5*3*2 2**3**2 2*(a)*(b)*c
+        [*]CC[*] [*:1]C[*:2] *CC(*)C \(x\) \[y\]";
+    let answer = format!("{formulas}\n\n(*E*)-stilbene, **Kd (nM)**, `a*b` and [a paper](https://a.invalid \"Title\")");
+    let project = Project::new().script(json!([{"say": answer}]));
+    project.run(&["a question"]).exits(0);
+    let mut in_jupyter = String::new();
+    pulldown_cmark::html::push_html(
+        &mut in_jupyter,
+        pulldown_cmark::Parser::new(&source(cells(&project).last().unwrap())),
+    );
+    for html in [page(&project), in_jupyter] {
+        let markup = ["(<em>E</em>)", "<strong>Kd (nM)</strong>", "<code>a*b</code>", "\"Title\">a paper</a>"];
+        formulas.split_whitespace().chain(markup).for_each(|part| assert_contains(&html, part));
+    }
+}
+
+#[test]
+fn the_terminal_takes_no_star_out_of_a_formula() {
+    let formulas = "HLA-A*02:01, CYP2D6 *4, 5*3*2, 2**3, a * b, x ** 2, [*]CC[*]";
+    let markdown = faraday::report::with_plain_stars(&format!("* **{formulas}** `a*b`"));
+    let shown = termimad::MadSkin::no_style().text(&markdown, Some(200)).to_string();
+    assert_contains(&shown, &format!("• {formulas} a*b"));
 }
 
 #[test]
