@@ -31,10 +31,12 @@ pub async fn run(Args { run, choices }: Args, invocation: &Invocation) -> Result
         return Ok(Exit::Interrupted);
     };
     print_findings(&findings);
-    if findings.mismatches() > 0 {
-        output::note(&format!("The replay's files are in {}", into.keep().join(OUTPUTS).display()));
+    // The outputs alone decide, since code often prints a time.
+    if findings.mismatches() == 0 {
+        return Ok(Exit::Success);
     }
-    Ok(if findings.is_match() { Exit::Success } else { Exit::Failure })
+    output::note(&format!("The replay's files are in {}", into.keep().join(OUTPUTS).display()));
+    Ok(Exit::Failure)
 }
 
 fn print_findings(findings: &Findings) {
@@ -64,12 +66,13 @@ fn print_findings(findings: &Findings) {
         }
     }
     let files = count(findings.compared(), "output file");
-    let verdict = match (findings.mismatches(), findings.compared(), findings.is_match()) {
-        (0, 0, true) => "Reproduced: there are no output files to compare, and all code printed the same".into(),
-        (0, 0, false) => "Not reproduced: there are no output files to compare, and the rest differs".into(),
-        (0, ..) => format!("Reproduced: {files}, byte for byte"),
-        (mismatches, ..) => format!("Not reproduced: {mismatches} of {files} came out differently"),
+    let is_rest_same = findings.divergence.is_none() && findings.workspace_files.is_empty();
+    let (good, bad) = (paint(GOOD, "✓"), paint(BAD, "✗"));
+    let (mark, verdict) = match (findings.mismatches(), findings.compared()) {
+        (0, 0) if is_rest_same => (good, "There are no output files to compare, and all code printed the same".into()),
+        (0, 0) => ("?".into(), "There are no output files to compare, so judge the differences above yourself".into()),
+        (0, _) => (good, format!("Reproduced: {files}, byte for byte")),
+        (mismatches, _) => (bad, format!("Not reproduced: {mismatches} of {files} came out differently")),
     };
-    let mark = if findings.is_match() { paint(GOOD, "✓") } else { paint(BAD, "✗") };
     output::print(&format!("{mark} {}", paint(BOLD, &verdict)));
 }

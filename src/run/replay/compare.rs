@@ -6,6 +6,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
+use super::redirect::A_COPY;
 use crate::conversation::ToolResult;
 use crate::error::Result;
 use crate::record::RunFolder;
@@ -27,11 +28,6 @@ impl Findings {
 
     pub fn mismatches(&self) -> usize {
         self.files.values().filter(|outcome| !matches!(outcome, Outcome::Same | Outcome::Inherited)).count()
-    }
-
-    /// The outputs decide, since code often prints a time. With none, all else has to be the same.
-    pub fn is_match(&self) -> bool {
-        self.mismatches() == 0 && (self.compared() > 0 || self.divergence.is_none() && self.workspace_files.is_empty())
     }
 }
 
@@ -56,9 +52,9 @@ pub struct Divergence {
 
 impl Divergence {
     pub(super) fn between(step: &str, recorded: &ToolResult, replayed: &ToolResult) -> Option<Self> {
-        // An object's address in Python, and the scratch folder of a sandbox on the host.
+        // An object's address in Python, and the folders of a sandbox on the host.
         static CHANCE: LazyLock<Option<Regex>> =
-            LazyLock::new(|| Regex::new(r" at 0x[0-9a-f]+(>)|/\S*/faraday-[0-9a-f]{16}(/)").ok());
+            LazyLock::new(|| Regex::new(&format!(r" at 0x[0-9a-f]+(>)|/\S*/faraday-[0-9a-f]{{16}}(/)|{A_COPY}")).ok());
         let lines = |result: &ToolResult| -> Vec<String> {
             let text = CHANCE.iter().fold(result.text.clone(), |text, found| found.replace_all(&text, "$1$2").into());
             let ending = if result.is_error { "(the call failed)" } else { "(the end of the output)" };

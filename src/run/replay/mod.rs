@@ -3,27 +3,31 @@
 mod compare;
 mod inputs;
 mod plan;
+mod redirect;
 mod setup;
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 pub use compare::{Divergence, Findings, Outcome};
 pub use setup::Choices;
 use tokio_util::sync::CancellationToken;
 
 use self::plan::{Action, Plan};
+use self::redirect::Redirect;
 use crate::config::{Backend, Settings};
-use crate::conversation::ToolCall;
-use crate::error::{Context, Error, Result};
+use crate::error::{Error, Result};
 use crate::event::Reporter;
 use crate::network::{Gateway, Network};
 use crate::record::{Metadata, RunFolder};
-use crate::sandbox::{self, Launcher, Sandbox, SandboxSpec};
+use crate::sandbox::{self, Image, Launcher, Sandbox, SandboxSpec};
 use crate::tools::{CallContext, Toolbox, code_tools};
 use crate::util::{blocking, new_id};
 use crate::workspace::{Mirror, Snapshot, Workspace};
+
+const NODE_REPORT: Duration = Duration::from_secs(60);
 
 /// Replays `run` into the empty folder `into`. `usual` are the user's settings here. `None` means cancelled.
 pub async fn replay(
@@ -41,7 +45,7 @@ pub async fn replay(
     let plan = Plan::of(run, &metadata, &usual.env).await?;
     let prepare = Rehearsal::prepare(run, into, &metadata, &plan, usual, choices, reporter);
     let Some(mut rehearsal) = cancel.run_until_cancelled(prepare).await.transpose()? else { return Ok(None) };
-    let performed = cancel.run_until_cancelled(rehearsal.perform(&plan)).await;
+    let performed = cancel.run_until_cancelled(rehearsal.perform(&plan, &metadata)).await;
     rehearsal.leave_sandbox().await?;
     let Some((divergence, written)) = performed.transpose()? else { return Ok(None) };
 
@@ -60,7 +64,14 @@ struct Rehearsal {
     gateway: Arc<Gateway>,
     reporter: Reporter,
     /// Started by the first call that needs it.
-    place: Option<(Sandbox, Arc<Workspace>)>,
+    place: Option<Place>,
+}
+
+struct Place {
+    sandbox: Sandbox,
+    workspace: Arc<Workspace>,
+    /// Only on the host.
+    redirect: Option<Redirect>,
 }
 
 impl Rehearsal {
@@ -73,14 +84,9 @@ impl Rehearsal {
         choices: Choices,
         reporter: &Reporter,
     ) -> Result<Self> {
-        let settings = Arc::new(setup::settings(run, metadata, plan.is_trusted, usual, choices, reporter).await?);
+        let settings = Arc::new(setup::settings(run, metadata, plan.doubt, usual, choices, reporter).await?);
         let launcher = if plan.actions.is_empty() { None } else { sandbox::launcher(&settings, reporter).await? };
-        if let Some(launcher) = &launcher {
-            setup::change_of_place(metadata, &settings, launcher.image())
-                .iter()
-                .for_each(|text| reporter.warning(text));
-        }
-        let added = metadata.workspace.added_files.iter().filter(|file| plan.is_trusted && file.exists());
+        let added = metadata.workspace.added_files.iter().filter(|file| plan.doubt.is_none() && file.exists());
         let snapshot = Snapshot::take(&settings, &added.cloned().collect::<Vec<_>>()).await?;
         reporter.update(format!("Replaying on a copy of {}", snapshot.origin().source.display()));
         let mirror = inputs::restore(run, plan.inherited.clone(), &snapshot, into, reporter).await?;
@@ -89,16 +95,22 @@ impl Rehearsal {
     }
 
     /// Returns the first step that printed something else, and the outputs that were written.
-    async fn perform(&mut self, plan: &Plan) -> Result<(Option<Divergence>, HashSet<PathBuf>)> {
+    async fn perform(&mut self, plan: &Plan, metadata: &Metadata) -> Result<(Option<Divergence>, HashSet<PathBuf>)> {
         let (tools, secrets) = (Toolbox::new(code_tools())?, self.settings.secrets());
         let (mut divergence, mut written) = (None, HashSet::new());
+        if let Some(launcher) = self.launcher.clone() {
+            self.enter_sandbox().await?;
+            let change = setup::change_of_place(metadata, &self.settings, self.image_of(&*launcher).await);
+            change.iter().for_each(|text| self.reporter.warning(text));
+        }
         for action in &plan.actions {
             if let Action::Restart = action {
                 self.save().await?;
                 self.leave_sandbox().await?;
             }
-            self.enter_sandbox()?;
-            let Self { place: Some((sandbox, workspace)), snapshot, gateway, reporter, .. } = &*self else { continue };
+            self.enter_sandbox().await?;
+            let Self { snapshot, gateway, reporter, .. } = &*self;
+            let Some(Place { sandbox, redirect, .. }) = &self.place else { continue };
             match action {
                 Action::Restart => {}
                 Action::AddFiles(files) => drop(sandbox.add_files(files).await?),
@@ -117,7 +129,8 @@ impl Rehearsal {
                         earlier: &[],
                         reporter,
                     };
-                    let mut result = tools.call(&self.confined(call, workspace).await?, &context).await?;
+                    let redirected = redirect.as_ref().map(|redirect| redirect.code_of(call));
+                    let mut result = tools.call(redirected.as_ref().unwrap_or(call), &context).await?;
                     secrets.scrub(&mut result.text);
                     divergence = divergence.or_else(|| Divergence::between(step, recorded, &result));
                     written.extend(result.files.into_iter().map(PathBuf::from));
@@ -128,23 +141,16 @@ impl Rehearsal {
         Ok((divergence, written))
     }
 
-    /// On the host, nothing else keeps code that names the source by its full path from writing to it.
-    async fn confined(&self, call: &ToolCall, workspace: &Arc<Workspace>) -> Result<ToolCall> {
-        if self.settings.config.execution.backend != Backend::Host {
-            return Ok(call.clone());
+    /// A node tells what an image's name stands for a moment after the pod has started.
+    async fn image_of(&self, launcher: &dyn Launcher) -> Option<Image> {
+        let (is_pod, started) = (self.settings.config.execution.backend == Backend::Kubernetes, Instant::now());
+        while is_pod && launcher.image()?.id.is_empty() && started.elapsed() < NODE_REPORT {
+            tokio::time::sleep(Duration::from_millis(50)).await;
         }
-        let (source, copy) = (self.snapshot.origin().source.to_string_lossy(), workspace.folder().await?);
-        let pattern = format!(r"(?<before>^|[^\w./-]|//){}(?<after>$|[^\w.-])", regex::escape(&source));
-        let pattern = regex::Regex::new(&pattern).context("cannot look for the source's path")?;
-        let redirect = |found: &regex::Captures| format!("{}{}{}", &found["before"], copy.display(), &found["after"]);
-        let mut arguments = call.parse_arguments().unwrap_or_default();
-        for argument in arguments.values_mut() {
-            *argument = pattern.replace_all(argument.as_str().unwrap_or_default(), redirect).into();
-        }
-        Ok(ToolCall { arguments: serde_json::Value::Object(arguments).to_string(), ..call.clone() })
+        launcher.image()
     }
 
-    fn enter_sandbox(&mut self) -> Result<()> {
+    async fn enter_sandbox(&mut self) -> Result<()> {
         if self.place.is_some() {
             return Ok(());
         }
@@ -160,17 +166,23 @@ impl Rehearsal {
             // Under the run's own name, a launcher might reattach to the run's sandbox.
             name: new_id("replay"),
         });
-        self.place = Some((sandbox, workspace));
+        let place = self.place.insert(Place { sandbox, workspace, redirect: None });
+        place.sandbox.ready().await?;
+        if self.settings.config.execution.backend == Backend::Host {
+            let redirect =
+                Redirect::new(&self.snapshot.origin().source, place.workspace.folder().await?, &self.settings)?;
+            place.redirect.insert(redirect).links_of(self.snapshot.ready().await?)?;
+        }
         Ok(())
     }
 
     async fn save(&self) -> Result<()> {
-        let Some((sandbox, _)) = &self.place else { return Ok(()) };
+        let Some(Place { sandbox, .. }) = &self.place else { return Ok(()) };
         sandbox.save().await.map(drop)
     }
 
     async fn leave_sandbox(&mut self) -> Result<()> {
-        let Some((sandbox, workspace)) = self.place.take() else { return Ok(()) };
+        let Some(Place { sandbox, workspace, .. }) = self.place.take() else { return Ok(()) };
         sandbox.close().await;
         workspace.close(&self.mirror).await.map(drop)
     }

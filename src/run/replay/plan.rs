@@ -11,10 +11,9 @@ use crate::record::{Entry, Metadata, RunFolder};
 use crate::run::start::FRESH_SANDBOX;
 use crate::tools::code_of;
 
-#[derive(Default)]
 pub struct Plan {
-    /// The run is the user's own and so is all its code, so its settings and the paths in its record are in force.
-    pub is_trusted: bool,
+    /// Why the run's settings, and the paths in its record, are not in force. `None` if all its code is the user's own.
+    pub doubt: Option<&'static str>,
     /// The earlier turn whose files the first sandbox started with.
     pub inherited: Option<RunFolder>,
     pub actions: Vec<Action>,
@@ -39,10 +38,10 @@ impl Plan {
     pub async fn of(run: &RunFolder, metadata: &Metadata, env: &Env) -> Result<Self> {
         let transcript = run.transcript()?;
         let mut plan = match Self::of_own_folders(run, metadata, env).await {
-            Some(plan) => plan,
-            None => {
+            Ok(plan) => plan,
+            Err(doubt) => {
                 // The journal has the earlier turns' code too, which makes their files again.
-                let mut plan = Self::default();
+                let mut plan = Self { doubt: Some(doubt), inherited: None, actions: Vec::new() };
                 let copied = transcript.entries.iter().take_while(|entry| entry.copied).count();
                 if metadata.previous_run.is_some() {
                     plan.follow(&transcript.entries[..copied], true);
@@ -54,11 +53,20 @@ impl Plan {
         Ok(plan)
     }
 
-    /// What leads up to the run's own steps: the earlier turns that shared its sandbox, and the files before those.
-    async fn of_own_folders(run: &RunFolder, metadata: &Metadata, env: &Env) -> Option<Self> {
-        if !run.is_own(env) || !metadata.settings.cwd.is_dir() {
-            return None;
+    async fn of_own_folders(run: &RunFolder, metadata: &Metadata, env: &Env) -> Result<Self, &'static str> {
+        if run.result().is_none() {
+            Err("This run never ended, so nothing shows that it is yours")
+        } else if !run.is_own(env) {
+            Err("This run is someone else's, or its record has been edited")
+        } else if !metadata.settings.cwd.is_dir() {
+            Err("The folder that this run was started in is gone")
+        } else {
+            Self::lead_up_to(metadata, env).await.ok_or("The folder of an earlier turn is gone, or is not yours")
         }
+    }
+
+    /// The earlier turns that shared the run's sandbox, and the files before those.
+    async fn lead_up_to(metadata: &Metadata, env: &Env) -> Option<Self> {
         let (mut turn, mut later_turns, mut inherited) = (metadata.clone(), Vec::new(), None);
         while let Some(location) = &turn.previous_run {
             let previous = fetch(location, env).await.ok().map(RunFolder::at).filter(|run| run.path().is_dir())?;
@@ -70,7 +78,7 @@ impl Plan {
                 previous.metadata().ok().filter(|it| it.started_at < turn.started_at && previous.is_own(env))?;
             later_turns.push((previous.transcript().ok()?, std::mem::replace(&mut turn, earlier).added_files));
         }
-        let mut plan = Self { is_trusted: true, inherited, actions: Vec::new() };
+        let mut plan = Self { doubt: None, inherited, actions: Vec::new() };
         for (transcript_before, mut added_files) in later_turns.into_iter().rev() {
             plan.follow(transcript_before.own(), true);
             added_files.retain(|file| file.exists());

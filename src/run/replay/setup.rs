@@ -26,20 +26,22 @@ pub struct Choices {
 pub async fn settings(
     run: &RunFolder,
     metadata: &Metadata,
-    is_trusted: bool,
+    doubt: Option<&str>,
     usual: Settings,
     choices: Choices,
     reporter: &Reporter,
 ) -> Result<Settings> {
     let source = choices.workspace_source_root.map(|folder| usual.env.path(folder));
-    let Settings { mut config, env, path, .. } = if is_trusted {
+    let Settings { mut config, env, path, .. } = if let Some(doubt) = doubt {
+        refuse_config_from(run, &usual, doubt)?;
+        reporter.update(format!(
+            "{doubt}, so your own config is used and not the run's. --workspace-source-root names its input files, \
+             and --execution-backend its backend."
+        ));
+        usual
+    } else {
         let lender = usual.path.filter(|_| metadata.settings.config_path.as_ref().is_none_or(|path| !path.is_file()));
         metadata.settings.recall(lender.map(ConfigSource::File), usual.env)?
-    } else {
-        refuse_config_from(run, &usual)?;
-        reporter
-            .update("This run is someone else's, unfinished or moved, so your own config is used and not the run's.");
-        usual
     };
     let (workspace, execution) = (&mut config.runtime.workspace, &mut config.execution);
     (workspace.init_mode, workspace.keep_copy) = (InitMode::Copy, false);
@@ -53,6 +55,17 @@ pub async fn settings(
             chosen = Some(name.clone());
         }
     }
+    // The name of an image that is built here already stands for its content.
+    if chosen.is_none()
+        && doubt.is_none()
+        && execution.backend == Backend::Kubernetes
+        && !image::is_built_here(execution)
+    {
+        chosen = pullable_digest(metadata);
+        chosen
+            .iter()
+            .for_each(|name| reporter.update(format!("Using the recorded image {name}; --image names another.")));
+    }
     if chosen.is_some() {
         (execution.image, execution.packages) = (chosen, Vec::new());
     }
@@ -60,13 +73,22 @@ pub async fn settings(
 }
 
 /// In the run's folder, `faraday.yaml` and `.env` would be the stranger's.
-fn refuse_config_from(run: &RunFolder, usual: &Settings) -> Result<()> {
+fn refuse_config_from(run: &RunFolder, usual: &Settings, doubt: &str) -> Result<()> {
     let (Ok(folder), Ok(here)) = (run.path().canonicalize(), usual.env.cwd.canonicalize()) else { return Ok(()) };
     if here.starts_with(folder) {
-        return Err(Error::usage("someone else's run cannot be replayed from inside its own folder")
+        return Err(Error::usage(format!("{doubt}, so it cannot be replayed from inside its own folder"))
             .hint("change to the folder that holds its input files, and name the run from there"));
     }
     Ok(())
+}
+
+/// The image as a node resolved it. One that was loaded into the node is known there under no registry's name.
+fn pullable_digest(metadata: &Metadata) -> Option<String> {
+    fn short_name(image: &str) -> Option<&str> {
+        image.rsplit('/').next()?.split([':', '@']).next()
+    }
+    let digest = metadata.image_id.as_deref()?.trim_start_matches("docker-pullable://");
+    (digest.contains('@') && short_name(digest) == short_name(metadata.image.as_ref()?)).then(|| digest.into())
 }
 
 fn is_image_name(name: &str) -> bool {

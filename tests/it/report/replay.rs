@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use faraday::record::{Metadata, RunFolder, RunResult};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -88,9 +89,10 @@ fn every_kind_of_mismatch_is_named_with_the_first_step_that_diverged() {
 }
 
 #[test]
-fn printed_output_and_workspace_files_decide_only_where_there_are_no_outputs() {
+fn printed_output_and_workspace_files_are_reported_and_do_not_decide() {
     for noise in ["echo $RANDOM$RANDOM$RANDOM", "echo $RANDOM$RANDOM$RANDOM > result.txt"] {
-        assert_contains(&replay(&ran(Project::new(), &[bash(noise)]), &["last"]).exits(1).stdout, "Not reproduced");
+        let replayed = replay(&ran(Project::new(), &[bash(noise)]), &["last"]).exits(0);
+        assert_contains(&replayed.stdout, "? There are no output files to compare, so judge");
     }
     let project = ran(Project::new(), &[bash("echo $RANDOM$RANDOM$RANDOM | tee log.txt; touch agent_outputs/a")]);
     let replayed = replay(&project, &["last"]).exits(0);
@@ -124,6 +126,33 @@ fn a_bind_run_is_replayed_on_a_copy_even_if_its_code_names_the_source() {
     let project = ran(project, &[bash(&code)]);
     replay(&project, &["last"]).exits(0);
     assert_eq!(fs::read(project.path("log")).unwrap(), b"a\nb\n");
+}
+
+#[test]
+fn on_the_host_the_source_is_not_written_through_a_link_or_by_way_of_the_home() {
+    let project = Project::new();
+    let source = project.home().canonicalize().unwrap().join("study");
+    fs::create_dir_all(source.join("raw")).unwrap();
+    std::os::unix::fs::symlink(source.join("log"), source.join("raw/latest")).unwrap();
+    let project = project.config(json!({"runtime": {"workspace": {"source_root": source, "init_mode": "bind"}}}));
+    let code = "echo a >> raw/latest; echo b >> ~/study/log; echo c >> \"$HOME/study/log\"; cp log agent_outputs";
+    let project = ran(project, &[bash(code)]);
+    assert_contains(&replay(&project, &["last"]).exits(0).stdout, "matches  agent_outputs/log");
+    assert_eq!(fs::read(source.join("log")).unwrap(), b"a\nb\nc\n");
+}
+
+#[test]
+fn on_the_host_code_may_name_its_copy_by_the_path_that_it_printed() {
+    let model = FakeModel::answering(|request| match request.results().as_slice() {
+        [] => Turn::bash("pwd"),
+        [place] => Turn::bash(&format!("cp input.txt '{}/agent_outputs'", place.trim())),
+        _ => Turn::say("done"),
+    });
+    let project = with_input().model(&model);
+    project.run(&["a question"]).exits(0);
+    let replayed = replay(&project, &["last"]).exits(0);
+    assert_contains(&replayed.stdout, "matches  agent_outputs/input.txt");
+    assert_lacks(&replayed.stdout, "diverged");
 }
 
 #[test]
@@ -219,6 +248,17 @@ fn a_run_whose_code_was_edited_is_no_longer_ones_own() {
 }
 
 #[test]
+fn the_reason_for_doubting_ones_own_run_is_given() {
+    let project = ran(Project::new(), &[bash("touch agent_outputs/a")]);
+    let first = project.last_run();
+    project.run(&["--previous-context", first.to_str().unwrap(), "go on"]).exits(0);
+    fs::remove_dir_all(first).unwrap();
+    assert_contains(&replay(&project, &["last"]).exits(0).stderr, "The folder of an earlier turn is gone");
+    fs::remove_file(project.last_run().join("run_artifacts/result.json")).unwrap();
+    assert_contains(&replay(&project, &["last"]).exits(0).stderr, "This run never ended");
+}
+
+#[test]
 fn a_colleague_replays_a_follow_up_from_its_journal_alone() {
     let theirs = ran(with_input(), &[bash("cp input.txt copy.txt")]);
     let theirs = scripted(theirs, &[bash("cp copy.txt agent_outputs")]);
@@ -242,7 +282,8 @@ fn a_run_of_a_batch_is_replayed_on_its_own_items_workspace() {
 #[test]
 fn needs_cluster_a_run_in_a_pod_is_replayed_in_one() {
     let namespace = crate::support::cluster::Namespace::new();
-    let project = namespace.project();
+    let pod = json!({"containers": [{"name": "sandbox", "imagePullPolicy": "Never"}]});
+    let project = namespace.project().config(json!({"execution": {"kubernetes": {"pod": pod}}}));
     project.write("input.txt", "one\n");
     let code = "echo two >> input.txt; cp input.txt agent_outputs; echo ${KUBERNETES_PORT:+pod} > agent_outputs/place";
     let project = ran(project, &[bash(code)]);
@@ -250,6 +291,19 @@ fn needs_cluster_a_run_in_a_pod_is_replayed_in_one() {
     let replayed = replay(&project, &["last"]).exits(0);
     assert_contains(&replayed.stdout, "2 output files");
     assert_lacks(&replayed.stderr, "The image has changed");
+
+    // As if the image's name had stood for other content: first in a node alone, and then in a registry.
+    let run = RunFolder::at(project.last_run());
+    let record = |id: &str| {
+        run.write_metadata(&Metadata { image_id: Some(id.into()), ..run.metadata().unwrap() }).unwrap();
+        run.write_result(&RunResult { seal: run.seal(&project.settings().env), ..run.result().unwrap() }).unwrap();
+    };
+    let digest = format!("sha256:{}", "0".repeat(64));
+    record(&digest);
+    assert_contains(&replay(&project, &["last"]).exits(0).stderr, "The image has changed");
+    let pinned = format!("{}@{digest}", run.metadata().unwrap().image.unwrap().rsplit_once(':').unwrap().0);
+    record(&pinned);
+    assert_contains(&replay(&project, &["last"]).exits(1).stderr, &format!("cannot pull the image {pinned}"));
 }
 
 mod needs_docker {
