@@ -12,6 +12,8 @@ use crate::util::head_and_tail;
 /// About how many bytes of a call's output the model is shown.
 pub const SHOWN: usize = 16_000;
 const MOST_NOTES: usize = 8;
+/// How many parts are kept at each end of a line that carriage returns divide.
+const KEPT_PARTS: usize = 5;
 
 /// The guest's account of a call.
 pub struct Outcome {
@@ -30,12 +32,9 @@ impl Outcome {
         let mut notes: Vec<String> = fields.take(MOST_NOTES).map(note).collect();
 
         let missing = total.saturating_sub((head.len() + tail.len()) as u64);
-        let screen = Screen::of(&[head, tail].concat());
-        if screen.was_overwritten {
-            notes.push("Text before a carriage return was overwritten, as on a terminal.".into());
-        }
-        let text = cut(&screen.text, missing);
-        if text != screen.text && filed > 0 {
+        let readable = readable(&[head, tail].concat());
+        let text = cut(&readable, missing);
+        if text != readable && filed > 0 {
             let part = if filed < total { format!("first {}", ByteSize(filed)) } else { "whole".into() };
             notes.push(format!("The output was {}. The {part} of it is in {}.", ByteSize(total), note(file)));
         }
@@ -85,31 +84,25 @@ fn cut(text: &str, missing: u64) -> String {
     format!("{}\n[… {} bytes cut …]\n{}", &text[..head], missing.saturating_add((tail - head) as u64), &text[tail..])
 }
 
-/// Output as a terminal would leave it: a progress bar in its last state, and no colour codes.
-struct Screen {
-    text: String,
-    was_overwritten: bool,
+/// Output with no colour codes, and each progress bar in its last state.
+fn readable(bytes: &[u8]) -> String {
+    static ESCAPES: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").ok());
+    let mut text = String::from_utf8_lossy(bytes).replace('\0', "␀");
+    if text.contains('\x1b')
+        && let Some(escapes) = &*ESCAPES
+    {
+        text = escapes.replace_all(&text, "").into_owned();
+    }
+    text.split('\n').map(without_returns).collect::<Vec<_>>().join("\n")
 }
 
-impl Screen {
-    fn of(bytes: &[u8]) -> Self {
-        static ESCAPES: LazyLock<Option<Regex>> = LazyLock::new(|| Regex::new(r"\x1b\[[0-9;?]*[A-Za-z]").ok());
-        let mut text = String::from_utf8_lossy(bytes).replace('\0', "␀");
-        if text.contains('\x1b')
-            && let Some(escapes) = &*ESCAPES
-        {
-            text = escapes.replace_all(&text, "").into_owned();
-        }
-        let mut was_overwritten = false;
-        let lines: Vec<&str> = text
-            .split('\n')
-            .map(|line| {
-                let mut states = line.rsplit('\r').filter(|state| !state.is_empty());
-                let last = states.next().unwrap_or_default();
-                was_overwritten |= states.next().is_some();
-                last
-            })
-            .collect();
-        Self { text: lines.join("\n"), was_overwritten }
+/// A progress bar starts with a carriage return. Any other may be data: the line end of a file from Excel for Mac, or
+/// what a column of a Windows file has brought along. A terminal would hide the text before it.
+fn without_returns(line: &str) -> String {
+    let parts: Vec<_> = line.split('\r').filter(|part| !part.is_empty()).collect();
+    match parts.len().saturating_sub(2 * KEPT_PARTS) {
+        _ if line.starts_with('\r') => parts.last().copied().unwrap_or_default().into(),
+        0 => parts.join("␍"),
+        cut => format!("{}␍[… {cut} more …]␍{}", parts[..KEPT_PARTS].join("␍"), parts[KEPT_PARTS + cut..].join("␍")),
     }
 }

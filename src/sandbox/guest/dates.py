@@ -53,9 +53,11 @@ def pin_xlsxwriter(core: Any) -> None:
 
 
 def pin_zip(zipfile: Any) -> None:
-    """Workbooks and NumPy's .npz are zip archives, with a date for each member."""
+    """Workbooks and NumPy's .npz are zip archives, with a date for each member. Only this run's dates would differ."""
 
     def pin(archive: Any, member: Any, *arguments: Any, **options: Any) -> None:
-        member.date_time = _epoch()[:6]
+        started = time.localtime(int(os.environ.get("FARADAY_STARTED", 0)))
+        if started[:6] <= tuple(member.date_time) <= time.localtime()[:6]:
+            member.date_time = _epoch()[:6]
 
     _precede(zipfile.ZipFile, "_open_to_write", pin)

@@ -28,9 +28,10 @@ def watch_saving(module: Any) -> None:
 
     @functools.wraps(savefig)
     def watched_savefig(figure: Any, fname: Any, *arguments: Any, **options: Any) -> None:
+        is_saved = _is_saved(figure) or not isinstance(fname, io.BytesIO)
         savefig(figure, fname, *arguments, **options)
-        if not isinstance(fname, io.BytesIO):
-            setattr(figure, SAVED, True)
+        setattr(figure, SAVED, is_saved)
+        figure.stale = False
         if isinstance(fname, (str, os.PathLike)):
             path = os.path.realpath(fname)
             if not os.path.exists(path):
@@ -103,9 +104,14 @@ def _keep_open_figures() -> None:
         raise errors[0]
 
 
+def _is_saved(figure: Any) -> bool:
+    """As it now is: matplotlib makes a figure stale when anything in it changes."""
+    return getattr(figure, SAVED, False) and not figure.stale
+
+
 def _keep(figure: Any) -> None:
     # A new figure's only child is its background.
-    if not getattr(figure, SAVED, False) and len(figure.get_children()) > 1:
+    if not _is_saved(figure) and len(figure.get_children()) > 1:
         png = io.BytesIO()
         figure.savefig(png, format="png", dpi=150, bbox_inches="tight")
         setattr(figure, SAVED, True)

@@ -15,7 +15,8 @@ TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
 
-WRITERS = (io.TextIOWrapper, io.BufferedWriter)
+WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+MOLECULE_WRITERS = ("SDWriter", "SmilesWriter", "PDBWriter", "TDTWriter")
 
 
 class Kernel:
@@ -69,13 +70,9 @@ class Kernel:
             print(f"[Python now works in {folder}. Deliverables still go to {os.environ.get('FARADAY_OUTPUTS')}.]")
         self._folder = folder or self._root
         # A file that the cell has left open would be saved short.
-        files = [value for value in list(vars(self._main).values()) if type(value) in WRITERS]
-        for stream in [sys.stdout, sys.stderr, *files]:
-            try:
-                if stream in (sys.stdout, sys.stderr) or isinstance(stream.name, str):
-                    stream.flush()
-            except (ValueError, AttributeError):
-                continue  # It is closed, or no file.
+        values = list(vars(self._main).values())
+        _flush_files(values)
+        _flush_molecules(values)
 
     def _interrupt(self, number: int, frame: object) -> None:
         if self._is_running:
@@ -120,6 +117,29 @@ def _describe(value: Any) -> str:
         # An object's address tells nothing, and differs in a replay.
         return re.sub(r" at 0x[0-9a-f]+>", ">", text)
     return text
+
+
+def _flush_files(values: list[Any]) -> None:
+    for stream in [sys.stdout, sys.stderr, *(value for value in values if type(value) in WRITERS)]:
+        try:
+            if stream in (sys.stdout, sys.stderr) or isinstance(stream.name, str):
+                stream.flush()
+        except (ValueError, AttributeError):
+            continue  # It is closed, or no file.
+
+
+def _flush_molecules(values: list[Any]) -> None:
+    formats = sys.modules.get("rdkit.Chem.rdmolfiles")
+    kinds = [getattr(formats, name, None) for name in MOLECULE_WRITERS]
+    for writer in (value for value in values if type(value) in kinds and not hasattr(value, "_faraday_closed")):
+        # Only trying tells whether it is closed, and RDKit would log that at length.
+        silence = sys.modules["rdkit.rdBase"].BlockLogs()
+        try:
+            writer.flush()
+        except (RuntimeError, ValueError):
+            writer._faraday_closed = True
+        finally:
+            del silence
 
 
 def _working_folder() -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import subprocess
 import sys
 import textwrap
@@ -31,7 +32,7 @@ def translate(code: str, line_number: int) -> str | None:
 
 def _translate_line(line: str) -> str | None:
     if line.startswith("!"):
-        return f"{THIS_MODULE}.shell({line[1:]!r})"
+        return f"{THIS_MODULE}.escape({line[1:]!r}, {{**globals(), **locals()}})"
     if not line.startswith("%"):
         return None
     magic, _, argument = line[1:].partition(" ")
@@ -46,7 +47,13 @@ def _translate_line(line: str) -> str | None:
     return "pass" if magic in WITHOUT_EFFECT else None
 
 
-def shell(command: str) -> None:
-    code = subprocess.call(["bash", "-c", command])
+def escape(command: str, variables: dict[str, object]) -> None:
+    """`{name}` stands for Python's variable, and so does `$name` unless the command sets it."""
+    named = {name: str(variables[name]) for name in re.findall(r"\$\{?(\w+)", command) if name in variables}
+    shell(re.sub(r"(?<!\$)\{(\w+)\}", lambda match: str(variables.get(match[1], match[0])), command), named)
+
+
+def shell(command: str, variables: dict[str, str] | None = None) -> None:
+    code = subprocess.call(["bash", "-c", command], env={**os.environ, **(variables or {})})
     if code:
         print(f"[The command exited with code {code}.]")

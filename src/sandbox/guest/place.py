@@ -46,6 +46,8 @@ class Place:
         for name in THREAD_VARIABLES:
             os.environ.setdefault(name, str(threads))
         os.environ.update(variables, FARADAY_OUTPUTS=os.path.join(self.root, OUTPUTS), PWD=self.root)
+        # Rounded down, with room for the coarse clock.
+        os.environ["FARADAY_STARTED"] = str(int(time.time() - 0.1))
         self.own_python_path = os.environ.get("PYTHONPATH", "")
         os.environ["PYTHONPATH"] = ":".join(filter(None, [self.scratch + "/site", self.own_python_path]))
 

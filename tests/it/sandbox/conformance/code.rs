@@ -31,7 +31,9 @@ pub fn notebook_habits_work(project: Project) {
     let ([magics, cell, pip, unknown, awaited, shown, progress, moved, shell], _) = play(
         project,
         [
-            python("%matplotlib inline\nfor n in range(2):\n    !echo hi\nprint('''\n!kept''', 7\n% 4)"),
+            python(
+                "%matplotlib inline\nfor n in range(2):\n    !echo {n} $n '$n' {no}$no\nprint('''\n!kept''', 7\n% 4)",
+            ),
             python("%%bash\necho $((6 * 7))"),
             python("%pip --version"),
             python("%nonsense"),
@@ -42,31 +44,33 @@ pub fn notebook_habits_work(project: Project) {
             bash("ls -d deeper"),
         ],
     );
-    magics.is("hi\nhi\n\n!kept 3");
+    magics.is("0 0 $n {no}\n1 1 $n {no}\n\n!kept 3");
     cell.is("42");
     pip.has("pip").lacks("SyntaxError");
     unknown.fails_with("SyntaxError");
     awaited.is("'awaited'");
     shown.is("{'a': 1}\n[<object object>]");
-    progress.has("4999/4999\nend\n[Text before a carriage return").lacks("4998").lacks("\x1b");
+    progress.is("4999/4999\nend");
     moved.has("Python now works in").has("deeper");
     shell.is("deeper");
 }
 
 pub fn any_bytes_are_output(project: Project) {
-    let ([invalid, split, direct, surrogate], played) = play(
+    let ([invalid, split, direct, surrogate, returns], played) = play(
         project,
         [
             bash(r"printf 'caf\xc3\xa9 \xff\x00 end'"),
             python("import os, time\nos.write(1, b'\\xe2\\x82')\ntime.sleep(0.05)\nos.write(2, b'\\xac');"),
             python("os.system('echo child')\nos.write(1, b'\\x01\\0\\0\\0\\x01\\0\\0\\0\\x02ok');"),
             python("print('\\udcff')"),
+            bash(r"printf 'id,mw\r1,46\r\n'; seq 100 | tr '\n' '\r'"),
         ],
     );
     invalid.is("café \u{fffd}␀ end");
     split.is("€");
     direct.is("child\n\x01␀␀␀\x01␀␀␀\x02ok");
     surrogate.is("\\udcff");
+    returns.is("id,mw␍1,46\n1␍2␍3␍4␍5␍[… 90 more …]␍96␍97␍98␍99␍100");
     let artifacts = played.run.join("run_artifacts");
     assert!(read_json(artifacts.join("trajectory.json")).is_object());
     assert!(read(artifacts.join("events.jsonl")).lines().all(|line| line.parse::<serde_json::Value>().is_ok()));

@@ -7,7 +7,7 @@ use crate::support::Project;
 
 pub fn each_figure_is_saved_once(project: Project) {
     let script = "python3 -c 'import matplotlib.pyplot as plt; plt.plot([9, 1]); plt.show()'";
-    let ([shown, open, saved, stray, late, nothing, restarted, scripted, broken], played) = play(
+    let ([shown, open, saved, stray, late, nothing, restarted, scripted, broken, amended], played) = play(
         project,
         [
             python(
@@ -22,6 +22,7 @@ pub fn each_figure_is_saved_once(project: Project) {
             python("import matplotlib.pyplot as plt\nplt.plot([1, 8])"),
             bash(script),
             python("plt.title(r'$\\nonsense$')\nplt.figure()\nplt.plot([1, 10])"),
+            python("plt.plot([1, 11])\nplt.gcf().savefig('agent_outputs/data.png')\nplt.plot([2, 9])\nplt.show()"),
         ],
     );
     shown.adds(&["figure_1.png", "figure_2.png"]).has("agent_outputs/figure_2.png").lacks("Warning");
@@ -34,6 +35,7 @@ pub fn each_figure_is_saved_once(project: Project) {
     restarted.adds(&["figure_5.png"]);
     scripted.adds(&["figure_6.png"]);
     broken.fails_with("nonsense").adds(&["figure_7.png"]);
+    amended.adds(&["data.png", "figure_8.png"]);
     assert!(fs::read(played.output("figure_6.png")).unwrap().starts_with(b"\x89PNG"));
 }
 
@@ -56,4 +58,14 @@ numpy.savez(f'{folder}/arrays.npz', [1])",
         let [first, second] = ["cell", "script"].map(|folder| fs::read(played.output(folder).join(name)).unwrap());
         assert!(first == second, "{name} differs");
     }
+}
+
+pub fn archives_keep_dates_from_before_the_run(project: Project) {
+    let code = "import os, zipfile
+for name in ('old', 'new'): open(name, 'w').close()
+os.utime('old', (1.6e9, 1.6e9))
+with zipfile.ZipFile('all.zip', 'w') as archive:
+    archive.write('old'), archive.write('new'), archive.writestr(zipfile.ZipInfo('set', (2015, 1, 2, 3, 4, 6)), '')
+[member.date_time[0] for member in zipfile.ZipFile('all.zip').infolist()]";
+    play(project, [python(code)]).0[0].is("[2020, 2000, 2015]");
 }
