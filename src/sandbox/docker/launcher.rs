@@ -15,6 +15,7 @@ use crate::config::Settings;
 use crate::error::{Context, Error, Result};
 use crate::event::Reporter;
 use crate::sandbox::{Image, Instance, Launch, Launcher, Placement, check_mounts, guest, image};
+use crate::util::blocking;
 use crate::workspace::Overlay;
 
 const WITNESSES: usize = 16;
@@ -85,7 +86,14 @@ impl Launcher for Docker {
                 _ if !why.contains("mount") => return Err(self.cannot_start(&why)),
                 Delivery::Overlay => Delivery::Folder,
                 Delivery::Folder if is_bound => return Err(self.cannot_bind(&why)),
-                Delivery::Folder => Delivery::Stream,
+                Delivery::Folder => {
+                    let workspace = launch.workspace.clone();
+                    blocking(move || {
+                        workspace.forsake_copy();
+                        Ok(Delivery::Stream)
+                    })
+                    .await?
+                }
                 Delivery::Stream => return Err(self.cannot_start(&why)),
             };
             was_refused = true;

@@ -3,7 +3,7 @@
 use std::net::TcpListener;
 
 use rustix::process::Signal;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::proxy::Proxy;
 use super::{HOLD, failure, held_pod, release, set_quota, spawn, wait_until_empty};
@@ -18,6 +18,35 @@ fn with_image(project: Project, image: &str) -> Project {
 
 fn unschedulable(project: Project) -> Project {
     tuned(project, json!({"pod": {"nodeSelector": {"disk": "none-such"}}}))
+}
+
+#[test]
+fn a_pod_has_its_cpu_limit_and_its_claim_which_is_not_saved() {
+    let (namespace, node) = (Namespace::new(), Project::new());
+    let folder = node.write("pdb/1abc", "ATOM").with_file_name("");
+    // A volume of its own, which goes with the namespace: the rig's can each be claimed only once.
+    let home: Value = namespace.kubectl(&["get", "namespace", &namespace.name, "--output=json"]).parse().unwrap();
+    let owner =
+        json!({"apiVersion": "v1", "kind": "Namespace", "name": namespace.name, "uid": home["metadata"]["uid"]});
+    let (size, modes) = (json!({"storage": "1Mi"}), ["ReadOnlyMany"]);
+    namespace.apply(json!({
+        "apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": namespace.name, "ownerReferences": [owner]},
+        "spec": {"capacity": size, "accessModes": modes, "hostPath": {"path": folder}},
+    }));
+    namespace.apply(json!({
+        "apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": {"name": "pdb"},
+        "spec": {"volumeName": namespace.name, "storageClassName": "", "accessModes": modes, "resources": {"requests": size}},
+    }));
+    let pod = json!({
+        "volumes": [{"name": "pdb", "persistentVolumeClaim": {"claimName": "pdb", "readOnly": true}}],
+        "containers": [{"name": "sandbox", "volumeMounts": [{"name": "pdb", "mountPath": "/workspace/pdb"}]}],
+    });
+    let project = limited(tuned(namespace.project(), json!({"pod": pod})), json!({"cpus": 0.5}));
+    let quota = "cd /sys/fs/cgroup; cat cpu.max cpu/cpu.cfs_quota_us 2> /dev/null | cut -d ' ' -f 1";
+    let ([limit, claimed], played) = play(project, [bash(quota), bash("cat pdb/1abc; touch notes")]);
+    limit.is("50000");
+    claimed.is("ATOM");
+    assert_eq!(played.changes(), ["added notes"]);
 }
 
 #[test]

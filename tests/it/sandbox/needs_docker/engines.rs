@@ -38,6 +38,16 @@ fn one_that_cannot_see_our_files_is_sent_them() {
 }
 
 #[test]
+fn a_kept_copy_has_the_changes_although_it_could_not_be_mounted() {
+    let project = docker_project().config(json!({"runtime": {"workspace": {"keep_copy": true}}}));
+    let (project, _proxy) = Proxy::start(project, replacing("workspace-copies", "elsewhere-copies"));
+    let (_, played) = play(project, [bash("echo kept > notes")]);
+    let copies = std::fs::read_dir(played.project.path(".faraday_runtime/workspace-copies")).unwrap();
+    let notes: Vec<_> = copies.map(|copy| copy.unwrap().path()).filter(|copy| copy.is_dir()).collect();
+    assert_eq!(notes.iter().map(|copy| read(copy.join("notes"))).collect::<Vec<_>>(), ["kept\n"]);
+}
+
+#[test]
 fn a_remote_one_is_sent_the_files() {
     assert_eq!(still_works(Rules { is_tcp: true, ..Rules::default() }), 1);
 }
