@@ -22,8 +22,10 @@ use crate::error::{Error, Result};
 
 /// The size in which files and tunnels are sent.
 pub const CHUNK: usize = 128 << 10;
-/// How far a sender may be ahead of its reader. Each message counts for its length and `MESSAGE_COST`.
+/// How far we may be ahead of a stream's reader. Each message counts for its length and `MESSAGE_COST`.
 const WINDOW: usize = 1 << 20;
+/// How far the guest may be. It has to cover a round trip to a cluster, and what we are sent seldom waits in memory.
+const GUEST_WINDOW: usize = 4 << 20;
 const MESSAGE_COST: usize = 64;
 const MOST_STREAMS: usize = 512;
 const MOST_QUEUED_FRAMES: usize = 1 << 16;
@@ -186,7 +188,7 @@ impl Link {
             return Ok(());
         }
         slot.unread += payload.len() + MESSAGE_COST;
-        if slot.unread > WINDOW + LARGEST_PAYLOAD {
+        if slot.unread > GUEST_WINDOW + LARGEST_PAYLOAD {
             return Err(io::ErrorKind::InvalidData.into());
         }
         let _ = slot.inbox.send(match kind {

@@ -34,7 +34,8 @@ pub(super) fn source() -> &'static [u8] {
         #[rustfmt::skip]
         let modules = BTreeMap::from(modules![
             "capture", "cell", "channel", "dates", "figures", "files", "hooks", "kernel", "loader", "loop", "magics",
-            "modules", "place", "processes", "reconnection", "runner", "supervisor", "tunnel", "workers"
+            "modules", "notices", "place", "processes", "queue", "reconnection",
+            "runner", "supervisor", "tunnel", "workers"
         ]);
         let start = "from faraday_guest.supervisor import main\nmain(incoming, descriptor, listener)";
         let program = format!("{}install({})\n{start}\n", modules["loader"], serde_json::json!(modules));

@@ -14,7 +14,7 @@ use super::frame::LARGEST_PAYLOAD;
 use super::keeper::Keeper;
 use super::output::Outcome;
 use super::saving::{keep_saving, save, sync};
-use super::tracker::{Scope, Synced};
+use super::tracker::{Look, Scope, Synced};
 use super::transfer::{read_file, upload};
 use super::{Instance, Launch, Launcher};
 use crate::config::Settings;
@@ -107,7 +107,7 @@ impl Sandbox {
         let kind = if call.language == Language::Python { "python" } else { "bash" };
         let mut outcome = self.run(&call.id, kind, &call.code, &[]).await?;
         self.is_unsaved.send_replace(true);
-        let synced = sync(&self.keeper, Scope::Outputs).await;
+        let synced = sync(&self.keeper, Scope::Outputs, Look::Quick).await;
         let Synced { files, problems } = synced.unwrap_or_else(|error| Synced {
             problems: vec![format!("{OUTPUTS} could not be saved: {error}")],
             ..Synced::default()

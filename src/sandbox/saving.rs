@@ -6,17 +6,17 @@ use std::time::{Duration, Instant};
 use tokio::sync::watch;
 
 use super::keeper::Keeper;
-use super::tracker::{Scope, Synced, Tracker};
+use super::tracker::{Look, Scope, Synced, Tracker};
 use crate::error::{Context, Result};
 use crate::util::name_some;
 
 /// How long after a call the rest of the workspace is saved.
 const DELAY: Duration = Duration::from_secs(1);
 
-pub async fn sync(keeper: &Keeper, scope: Scope) -> Result<Synced> {
+pub async fn sync(keeper: &Keeper, scope: Scope, look: Look) -> Result<Synced> {
     let synced = keeper.persist(|session| async move {
         let tracker = if scope == Scope::Outputs { &session.files.outputs } else { &session.files.rest };
-        Tracker::sync(tracker, &session.channel, keeper.mirror()).await
+        Tracker::sync(tracker, &session.channel, keeper.mirror(), look).await
     });
     synced.await
 }
@@ -24,7 +24,7 @@ pub async fn sync(keeper: &Keeper, scope: Scope) -> Result<Synced> {
 /// As `sync`, but it starts no sandbox that could have nothing new, and tells the user what was left out.
 pub async fn save(keeper: &Keeper, scope: Scope) -> Result<()> {
     if keeper.may_hold_work() {
-        let problems = sync(keeper, scope).await.context("cannot save the sandbox's files")?.problems;
+        let problems = sync(keeper, scope, Look::Thorough).await.context("cannot save the sandbox's files")?.problems;
         if !problems.is_empty() {
             keeper.launch.reporter.warning(name_some(&problems, 5));
         }

@@ -1,4 +1,4 @@
-//! Narrows a survey to the paths that an overlay's upper layer names, so that its cost follows the changes.
+//! Narrows a survey to the paths that may have changed, so that its cost follows the changes.
 
 use std::collections::BTreeSet;
 use std::io;
@@ -9,15 +9,22 @@ use cap_std::fs::Dir;
 
 use super::channel::Channel;
 use super::frame::{number, unpack};
-use super::transfer::bytes_of;
+use super::transfer::{bytes_of, path_of};
 use crate::error::Result;
 use crate::workspace::{Manifest, OUTPUTS, Snapshot};
 
 /// With more, the whole workspace is listed.
 const MOST_SUSPECTS: usize = 10_000;
 
-/// Paths, none within another, outside which nothing has changed. `reported` are those that have changed before.
-pub async fn suspects(
+/// The outputs that the guest has seen being touched since they were last listed.
+pub async fn touched_outputs(channel: &Channel) -> Result<BTreeSet<PathBuf>> {
+    let mut stream = channel.request(["touched"]);
+    let paths = unpack(stream.receiver.expect().await?).take(MOST_SUSPECTS).map(|path| path_of(&path));
+    Ok(outermost(&paths.collect()))
+}
+
+/// What an overlay's upper layer names. `reported` are the paths that have changed before.
+pub async fn written_to_layer(
     upper: &Path,
     snapshot: &Snapshot,
     reported: Vec<PathBuf>,
@@ -34,8 +41,11 @@ pub async fn suspects(
             inodes.next().flatten().is_none_or(|theirs| ours.ok() != Some(theirs))
         }));
     }
-    let outermost = written.iter().filter(|path| !path.ancestors().skip(1).any(|folder| written.contains(folder)));
-    Ok(Some(outermost.cloned().collect::<BTreeSet<_>>()).filter(|paths| paths.len() <= MOST_SUSPECTS))
+    Ok(Some(outermost(&written)).filter(|paths| paths.len() <= MOST_SUSPECTS))
+}
+
+fn outermost(paths: &BTreeSet<PathBuf>) -> BTreeSet<PathBuf> {
+    paths.iter().filter(|path| !path.ancestors().skip(1).any(|folder| paths.contains(folder))).cloned().collect()
 }
 
 #[derive(Default)]

@@ -13,7 +13,7 @@ use tokio::sync::Mutex;
 
 use super::channel::{Channel, garbled};
 use super::frame::unpack;
-use super::suspects::suspects;
+use super::suspects::{touched_outputs, written_to_layer};
 use super::transfer::{Download, Found, Record, Stamp, bytes_of};
 use crate::error::{Error, Result};
 use crate::util::blocking;
@@ -25,12 +25,21 @@ const MOST_LISTED: usize = 20_000_000;
 /// Above what a mirror takes. The rest are not looked at.
 const MOST_CHANGED: usize = 250_000;
 const FETCHED_AT_ONCE: usize = 400;
+/// Up to this many outputs are listed sooner than the guest can start to watch them.
+const FEW_OUTPUTS: usize = 100;
 
 /// The two have a tracker each, so that a call never waits for the whole workspace to be listed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Scope {
     Outputs,
     Rest,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Look {
+    /// May go by the system's notices, which miss a write to mapped memory, or through a hard link from elsewhere.
+    Quick,
+    Thorough,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -55,6 +64,8 @@ pub struct Tracker {
     /// What we know beyond the manifest, each with the survey that last found it.
     known: BTreeMap<PathBuf, (Known, u64)>,
     survey: u64,
+    /// Whether the last sync has saved all that it found. The guest gives each notice only once.
+    is_caught_up: bool,
 }
 
 #[derive(Default)]
@@ -77,44 +88,51 @@ impl Tracker {
         let placed = restored.write.iter().map(|(entry, _)| (&entry.path, Known::placed(entry)));
         let ours = gone.chain(placed).filter(|(path, _)| path.starts_with(OUTPUTS) == (scope == Scope::Outputs));
         let known = ours.map(|(path, known)| (path.clone(), (known, 0))).collect();
-        Self { scope, snapshot, began, upper_layer: upper, known, survey: 0 }
+        Self { scope, snapshot, began, upper_layer: upper, known, survey: 0, is_caught_up: false }
     }
 
     /// In bind mode, what earlier runs have left in the source's outputs is not this run's work.
     pub async fn disown_present(&mut self, channel: &Channel) -> Result<()> {
-        let present = self.compare(channel).await?.changed;
+        let present = self.compare(channel, Look::Thorough).await?.changed;
         self.known.extend(present.into_iter().map(|record| (record.path, (Known::Seen(record.stamp), 0))));
         Ok(())
     }
 
     /// If it is dropped, what it has begun to save is still saved.
-    pub async fn sync(this: &Arc<Mutex<Self>>, channel: &Arc<Channel>, mirror: Mirror) -> Result<Synced> {
+    pub async fn sync(this: &Arc<Mutex<Self>>, channel: &Arc<Channel>, mirror: Mirror, look: Look) -> Result<Synced> {
         let mut tracker = this.clone().lock_owned().await;
-        let differences = tracker.compare(channel).await?;
+        let look = if std::mem::take(&mut tracker.is_caught_up) { look } else { Look::Thorough };
+        let differences = tracker.compare(channel, look).await?;
         if differences.removed.is_empty() && differences.changed.is_empty() {
+            tracker.is_caught_up = true;
             return Ok(Synced::default());
         }
         let channel = channel.clone();
         blocking(move || {
             let applied = tracker.apply(differences, &channel, &mirror);
-            mirror.commit().and(applied)
+            let synced = mirror.commit().and(applied)?;
+            tracker.is_caught_up = synced.problems.is_empty();
+            Ok(synced)
         })
         .await
     }
 
-    /// The paths within which something may have changed, if that is known.
-    async fn suspects(&self, channel: &Channel) -> Result<Option<BTreeSet<PathBuf>>> {
+    /// Paths, none within another, outside which nothing has changed, if they are known.
+    async fn suspects(&self, channel: &Channel, look: Look) -> Result<Option<BTreeSet<PathBuf>>> {
         match (self.scope, &self.upper_layer) {
+            (Scope::Outputs, _) if look == Look::Quick && self.known.len() > FEW_OUTPUTS => {
+                touched_outputs(channel).await.map(Some)
+            }
             (Scope::Outputs, _) => Ok(Some([OUTPUTS.into()].into())),
             (Scope::Rest, None) => Ok(None),
             (Scope::Rest, Some(upper)) => {
-                suspects(upper, &self.snapshot, self.known.keys().cloned().collect(), channel).await
+                written_to_layer(upper, &self.snapshot, self.known.keys().cloned().collect(), channel).await
             }
         }
     }
 
-    async fn compare(&mut self, channel: &Channel) -> Result<Differences> {
-        let (snapshot, suspects) = (self.snapshot.clone(), self.suspects(channel).await?);
+    async fn compare(&mut self, channel: &Channel, look: Look) -> Result<Differences> {
+        let (snapshot, suspects) = (self.snapshot.clone(), self.suspects(channel, look).await?);
         let items: &[Item] = if self.scope == Scope::Rest { snapshot.ready().await?.items() } else { &[] };
         let mut stream = match &suspects {
             Some(paths) if paths.is_empty() => return Ok(Differences::default()),

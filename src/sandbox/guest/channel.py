@@ -5,7 +5,8 @@ from __future__ import annotations
 import _thread
 import os
 import time
-from _queue import SimpleQueue
+
+from .queue import Queue
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
@@ -13,7 +14,8 @@ if TYPE_CHECKING:
     from typing import BinaryIO
 
 OPEN, DATA, DEFLATED, END, RESET, CREDIT, PING = range(7)
-WINDOW = 1 << 20
+WINDOW = 4 << 20
+GRANT = 1 << 18
 MESSAGE_COST = 64
 CHUNK = 1 << 17
 
@@ -40,16 +42,17 @@ def unpack(message: bytes) -> list[bytes]:
 
 
 def write_all(descriptor: int, data: bytes) -> None:
-    while data:
-        data = data[os.write(descriptor, data) :]
+    left = memoryview(data)
+    while left:
+        left = left[os.write(descriptor, left) :]
 
 
 class Stream:
     def __init__(self, channel: Channel, number: int) -> None:
         self.channel = channel
         self.number = number
-        self.inbox: SimpleQueue[bytes | Exception | None] = SimpleQueue()
-        self.grants: SimpleQueue[int | Exception] = SimpleQueue()
+        self.inbox = Queue()
+        self.grants = Queue()
         self._credit = WINDOW
         self._consumed = 0
         self._incompressible = 0
@@ -57,12 +60,12 @@ class Stream:
 
     def receive(self) -> bytes | None:
         """The next message, or None after the last."""
-        message = self.inbox.get()
+        message: bytes | Exception | None = self.inbox.get()
         if isinstance(message, Exception):
             raise message
         if message is not None:
             self._consumed += len(message) + MESSAGE_COST
-            if self._consumed >= WINDOW // 4:
+            if self._consumed >= GRANT:
                 self.channel.write(CREDIT, self.number, self._consumed.to_bytes(4, "big"))
                 self._consumed = 0
         return message

@@ -6,11 +6,13 @@ import os
 import stat
 
 from .channel import CHUNK, Stream, pack, unpack, write_all
-from .place import Place, remove
+from .place import OUTPUTS, Place, remove
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Iterator
+
+    from .notices import Notices
 
 KINDS = {stat.S_IFREG: b"file", stat.S_IFDIR: b"folder", stat.S_IFLNK: b"link"}
 RECORDS_IN_A_MESSAGE = 256
@@ -21,6 +23,7 @@ READING = os.O_RDONLY | os.O_NONBLOCK
 class Files:
     def __init__(self, place: Place) -> None:
         self._place = place
+        self._notices: Notices | None = None
 
     def _path(self, relative: bytes) -> bytes:
         return os.path.join(os.fsencode(self._place.root), relative)
@@ -53,6 +56,17 @@ class Files:
         if records:
             stream.send(pack(*records))
 
+    def touched(self, stream: Stream, fields: list[bytes]) -> None:
+        """Names the outputs that may have changed since they were last listed. In doubt, it is all of them."""
+        outputs = os.fsencode(OUTPUTS)
+        try:
+            from .notices import Notices
+
+            self._notices = self._notices or Notices(self._path(b""), outputs)
+        except (ImportError, AttributeError, OSError):
+            pass  # There is no ctypes, or no inotify.
+        stream.send(pack(*(self._notices.take() if self._notices else [outputs])))
+
     def inodes(self, stream: Stream, paths: list[bytes]) -> None:
         stream.send(pack(*(_inode(self._path(path)) for path in paths)))
 
@@ -78,6 +92,8 @@ class Files:
                 else:
                     try:
                         self._allow(root + path, status, 0o500)
+                        if self._notices:
+                            self._notices.watch(path)
                         paths += [path + b"/" + name for name in os.listdir(root + path)]
                     except OSError:
                         kind = b"unreadable"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import resource
 import sys
 import time
 
@@ -13,6 +12,11 @@ if TYPE_CHECKING:
     from collections.abc import Callable, Collection
 else:
     import _signal as signal
+
+try:
+    import resource
+except ImportError:  # Debian's python3-minimal has none.
+    resource = None  # type: ignore[assignment]
 
 PR_SET_CHILD_SUBREAPER = 36
 MEMORY_EVENTS = ("/sys/fs/cgroup/memory.events", "/sys/fs/cgroup/memory/memory.oom_control")
@@ -39,12 +43,13 @@ def start(work: Callable[[], object], output: int, memory: int | None) -> int:
         os.dup2(output, 2)
         signal.set_wakeup_fd(-1)
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        if resource:
+            resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         try:
             # When memory runs out, the code is to go and not the supervisor.
             with open("/proc/self/oom_score_adj", "wb") as score:
                 score.write(b"1000")
-            if memory:
+            if memory and resource:
                 resource.setrlimit(resource.RLIMIT_DATA, (memory, memory))
         except (OSError, ValueError):
             pass

@@ -138,6 +138,9 @@ class Runner:
         except OSError as error:
             code = 1
             call.notes.append(f"The code could not be run: {error}")
+        if code == TIMED_OUT:
+            # The killed count as processes until they are waited for, and the next call may come at once.
+            self._loop.turn(0)
         self._loop.stop_capturing()
         self._bury_kernel(call)
         if self._place.is_confined and (kills := processes.memory_kills()) > self._memory_kills:

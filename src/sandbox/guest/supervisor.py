@@ -34,6 +34,7 @@ class Supervisor:
             b"begin": self.begin,
             b"execute": self.execute,
             b"survey": self.files.survey,
+            b"touched": self.files.touched,
             b"inodes": self.files.inodes,
             b"fetch": self.files.fetch,
             b"read": self.files.read,

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import _thread
-from _queue import SimpleQueue
+
+from .queue import Queue
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from collections.abc import Callable
 
-_jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()
+_jobs = Queue()
 _idle: list[None] = []
 
 

@@ -56,6 +56,39 @@ pub fn outputs_are_mirrored_after_each_call(project: Project) {
     assert_eq!(read(played.output("last.csv")), "2\n");
 }
 
+pub fn each_change_among_many_outputs_is_found(project: Project) {
+    let many = "mkdir -p agent_outputs/poses; cd agent_outputs/poses; for n in $(seq 150); do echo 0 > $n; done";
+    let inside = |code| bash(&format!("cd agent_outputs; {code}"));
+    let ([_, _, idle, edited, nested, deeper, moved, followed, _, _, anew, later, _], played) = play(
+        project,
+        [
+            bash(many),
+            bash("true"),
+            bash("true"),
+            inside("echo 1 >> poses/1; rm poses/2; mv poses/3 best"),
+            inside("mkdir -p a/b; echo 1 > a/b/c"),
+            inside("echo 2 > a/b/c"),
+            inside("mv a z"),
+            inside("echo 3 > z/b/c"),
+            // A folder that is in use gives no notice of its removal.
+            inside("sleep 600 &"),
+            bash("mv agent_outputs/poses .; rm -r agent_outputs"),
+            inside("mkdir -p z; echo 4 > z/new"),
+            inside("echo 5 > z/new; ln z/new ../link"),
+            bash("echo 6 > link"),
+        ],
+    );
+    idle.adds(&[]);
+    edited.adds(&["best", "poses/1"]);
+    nested.adds(&["a/b/c"]);
+    deeper.adds(&["a/b/c"]);
+    moved.adds(&["z/b/c"]);
+    followed.adds(&["z/b/c"]);
+    anew.adds(&["z/new"]);
+    later.adds(&["z/new"]);
+    assert_eq!((fs::read_dir(played.output("")).unwrap().count(), read(played.output("z/new"))), (1, "6\n".into()));
+}
+
 pub fn odd_outputs_do_no_harm(project: Project) {
     let victim = project.outside("victim");
     fs::create_dir(&victim).unwrap();

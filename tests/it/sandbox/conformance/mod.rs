@@ -32,6 +32,7 @@ macro_rules! conformance {
         $crate::sandbox::conformance!(@tests $project, files:
             the_workspace_arrives_whole
             outputs_are_mirrored_after_each_call
+            each_change_among_many_outputs_is_found
             odd_outputs_do_no_harm
             other_changes_are_saved_with_the_run
             large_files_travel_intact
@@ -49,7 +50,11 @@ macro_rules! conformance {
         );
     };
     (@science $project:expr) => {
-        $crate::sandbox::conformance!(@tests $project, science: each_figure_is_saved_once documents_come_out_the_same_again);
+        $crate::sandbox::conformance!(@tests $project, science:
+            each_figure_is_saved_once
+            documents_come_out_the_same_again
+            archives_keep_dates_from_before_the_run
+        );
     };
     (@memory $project:expr) => {
         $crate::sandbox::conformance!(@tests $project, limits: running_out_of_memory_is_explained);

@@ -8,7 +8,7 @@ use super::docker;
 use super::proxy::{Proxy, Rules};
 use crate::sandbox::play::{bash, play, python, scripted};
 use crate::sandbox::{docker_project, science_image, serve};
-use crate::support::{Finished, Project, Running, assert_contains};
+use crate::support::{Finished, Project, Running, assert_contains, read};
 
 /// An image of one test's own, removed with those that were built on it.
 struct Own(Vec<String>);
@@ -45,12 +45,26 @@ Draw.MolToImage(warfarin)";
 }
 
 #[test]
-fn an_images_own_user_and_commands_do_not_matter() {
+fn molecules_in_a_writer_that_was_left_open_are_saved() {
+    let code = "from rdkit import Chem
+closed, hits = Chem.SDWriter('other.sdf'), Chem.SDWriter('agent_outputs/hits.sdf')
+closed.close()
+hits.write(Chem.MolFromSmiles('CCO'))";
+    let ([written, logged], played) = play(docker_project(), [python(code), python("Chem.MolFromSmiles('C1')")]);
+    written.is("(no output)");
+    logged.has("unclosed ring");
+    assert!(read(played.output("hits.sdf")).ends_with("$$$$\n"));
+}
+
+#[test]
+fn an_image_may_have_its_own_user_and_commands_and_a_minimal_python() {
     let project = docker_project();
-    let image = Own::build(&project, "USER 4321\nENTRYPOINT [\"false\"]\nCMD [\"--exit\"]");
+    let minimal = "RUN rm -r /usr/lib/python3*/lib-dynload /usr/lib/python3*/json /usr/bin/pip*";
+    let image = Own::build(&project, &format!("{minimal}\nUSER 4321\nENTRYPOINT [\"false\"]\nCMD [\"--exit\"]"));
     project.write("data", "1");
     let project = project.config(json!({"execution": {"image": image.0[0]}}));
-    let ([edited], played) = play(project, [bash("echo 2 >> data; cat data; ls")]);
+    let ([edited, computed], played) = play(project, [bash("echo 2 >> data; cat data; ls"), python("6 * 7")]);
+    computed.is("42");
     edited.is("12\nagent_outputs\ndata");
     assert_eq!(played.changes(), ["modified data"]);
 }
