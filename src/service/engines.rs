@@ -13,6 +13,9 @@ use crate::event::Reporter;
 use crate::run::{Engine, Extras};
 use crate::sandbox::kubernetes::{Owner, Pods};
 
+/// Names the Query on its pod.
+pub const QUERY_LABEL: &str = "faraday.dev/query";
+
 type Shared = Arc<OnceCell<(Engine, Arc<Pods>)>>;
 
 pub struct Engines {
@@ -36,7 +39,7 @@ impl Engines {
         // A launcher reads the limits anew for each pod.
         Arc::make_mut(&mut engine.settings).config.execution.limits = config.execution.limits;
         let reference = query.controller_owner_ref(&()).ok_or_else(|| Error::failed("the Query has no id"))?;
-        let labels = query.meta().name.iter().map(|name| ("faraday.dev/query".into(), name.clone())).collect();
+        let labels = query.meta().name.iter().map(|name| (QUERY_LABEL.into(), name.clone())).collect();
         engine.launcher = Some(pods.owned_by(Owner { reference, labels }));
         Ok(engine)
     }

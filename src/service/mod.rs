@@ -9,6 +9,7 @@ mod controller;
 mod downloads;
 mod engines;
 mod http;
+mod leftovers;
 mod metrics;
 mod policy;
 mod queue;

@@ -14,6 +14,7 @@ use tokio::sync::{Notify, watch};
 
 use super::Setup;
 use super::engines::Engines;
+use super::leftovers::Leftovers;
 use super::metrics::Metrics;
 use super::policy::Policy;
 use super::queue::Queue;
@@ -34,6 +35,7 @@ pub struct Service {
     pub batches: Resources<Batch>,
     pub queue: Queue,
     pub engines: Engines,
+    pub leftovers: Leftovers,
     pub workspaces: Workspaces,
     pub metrics: Metrics,
     /// Says that some snapshot may no longer be needed.
@@ -61,12 +63,25 @@ impl Service {
             }
         };
         let (engines, workspaces) = (Engines::connect(&settings).await?, Workspaces::open(&settings.env)?);
+        let leftovers = Leftovers::find(&client).await?;
         let uploads = Uploads::open(settings.env.path("uploads"), setup.max_upload.0)?;
         let policy = Policy { settings, setup, uploads };
         let queue = Queue::new(policy.concurrency());
         let (metrics, untidy, live) = Default::default();
-        let service =
-            Self { policy, queries, batches, queue, engines, workspaces, metrics, untidy, live, store, outputs };
+        let service = Self {
+            policy,
+            queries,
+            batches,
+            queue,
+            engines,
+            leftovers,
+            workspaces,
+            metrics,
+            untidy,
+            live,
+            store,
+            outputs,
+        };
         Ok((Arc::new(service), (query_writer, batch_writer)))
     }
 

@@ -58,9 +58,12 @@ fn end(live: &Live) {
     live.ended.cancel();
 }
 
-/// A Batch's queries go when it does.
 pub async fn reconcile(query: Arc<Query>, service: Arc<Service>) -> kube::Result<Action> {
+    if query.is_finished() {
+        service.leftovers.remove_those_of(&query).await?;
+    }
     match query.batch_id() {
+        // It goes when its Batch does.
         Some(_) => Ok(Action::await_change()),
         None => super::expire(&*query, &service.queries, &service).await,
     }

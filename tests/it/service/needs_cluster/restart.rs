@@ -73,3 +73,18 @@ fn a_batch_survives_a_kill_on_its_first_workspace() {
     assert_eq!(lab.status("query/b-003")["answer"], "before");
     assert_eq!(lab.model.requests().len(), 5);
 }
+
+#[test]
+fn a_pod_that_outlived_its_finished_query_is_removed() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    let first = lab.serve(&site, &[]);
+    lab.create("Query", "q", json!({"prompt": prompt(&[GATE])}));
+    lab.at_gate(1);
+    drop(first);
+    // As a controller leaves it that is killed just after writing the status.
+    let finished = json!({"status": {"phase": "Succeeded"}}).to_string();
+    lab.namespace.kubectl(&["patch", "query/q", "--subresource=status", "--type=merge", "--patch", &finished]);
+    let _second = lab.serve(&site, &[]);
+    lab.wait_for_no_sandboxes();
+}
