@@ -1,6 +1,6 @@
 //! Sandboxes as pods.
 
-mod needs_cluster;
+pub mod needs_cluster;
 mod refusals;
 
 use serde_json::{Value, json};

@@ -28,10 +28,11 @@ pub fn venv_python() -> PathBuf {
     python
 }
 
-/// Property tests that are quick, and the same on every run.
+/// Property tests that are quick, and the same on every run. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` change that.
 pub fn seeded() -> proptest::test_runner::Config {
     let rng_seed = proptest::test_runner::RngSeed::Fixed(0xFA2ADA1);
-    proptest::test_runner::Config { cases: 128, rng_seed, failure_persistence: None, ..Default::default() }
+    let usual = proptest::test_runner::Config { cases: 128, rng_seed, failure_persistence: None, ..Default::default() };
+    proptest::test_runner::contextualize_config(usual)
 }
 
 #[track_caller]

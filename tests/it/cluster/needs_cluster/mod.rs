@@ -4,7 +4,7 @@ mod access;
 mod isolation;
 mod losing;
 mod owners;
-mod proxy;
+pub mod proxy;
 mod starting;
 
 use std::time::Duration;
