@@ -84,6 +84,9 @@ fn read_dotenv(path: &Path) -> Result<Vec<(String, String)>> {
     if !path.is_file() {
         return Ok(Vec::new());
     }
-    // The file often serves other programs too, so a line in their dialect is passed over.
-    Ok(dotenvy::from_read_iter(read_text(path, bytesize::MIB)?.as_bytes()).flatten().collect())
+    let text = read_text(path, bytesize::MIB)?;
+    // The file often serves other programs too, so a line in their dialect is passed over. One with a lone quote
+    // would take the next lines with it, so each is also read by itself.
+    let parts = text.lines().chain([text.as_str()]);
+    Ok(parts.flat_map(|part| dotenvy::from_read_iter(part.trim_end().as_bytes()).flatten()).collect())
 }

@@ -18,6 +18,43 @@ const OUR_KEYS: &[(&str, &str)] = &[
     ("max_total_steps", "budget.steps"),
     ("model", "llm.model"),
     ("api_key", "llm.api_key_env, with the key itself in that variable or in ./.env"),
+    ("output_root", "outputs.root"),
+    ("bucket_name", "outputs.root, with an s3://, gs:// or az:// address"),
+    ("dockerfile", "execution.image, with the image that it builds, or execution.packages"),
+    ("trajectory_path", "the flag --trajectory-path"),
+    ("trajectory_dir", "outputs.root"),
+    ("sandbox_ready_timeout_sec", "execution.kubernetes.start_timeout"),
+    ("auto_install_missing_modules", "execution.packages"),
+];
+
+/// The original's keys for what Faraday does not do, or does unasked.
+const NEEDLESS_KEYS: &[&str] = &[
+    "allow_backend_fallback",
+    "allow_host_runtime",
+    "auto_install_missing_modules_timeout_sec",
+    "cloud_storage_root",
+    "docker_for_local",
+    "docker_shm_size",
+    "enable_cloud_bucket_mount",
+    "fallback_order",
+    "heartbeat_interval_sec",
+    "max_reinitialize_attempts",
+    "modal",
+    "modal_cloud_storage_mode",
+    "policy",
+    "reinitialize_on_transient_failure",
+    "stderr_max_bytes",
+    "stdout_max_bytes",
+    "transient_retry_attempts",
+];
+
+/// How to write each kind of value, by serde's words for it.
+const NOTATIONS: &[(&[&str], &str)] = &[
+    (&["a boolean"], "write true or false, with no quotes"),
+    (&["u32", "u64"], "write a whole number in digits alone, like 20 or 1000000"),
+    (&["f64"], "write a number alone, like 2.5"),
+    (&["a sequence"], "write a list, like [one, two]"),
+    (&["a string"], "put the text in quotes"),
 ];
 
 /// Reads `text`, which errors call `origin`. `prepare` may edit the document before it is typed.
@@ -58,12 +95,17 @@ fn explain(message: &str) -> (String, Option<String>) {
     // serde lists the key and then the valid ones, each in backticks.
     let mut quoted = message.split('`').skip(1).step_by(2);
     let Some(key) = quoted.next().filter(|_| message.starts_with("unknown field")) else {
-        return (message.into(), None);
+        let notation = NOTATIONS.iter().find(|(kinds, _)| kinds.iter().any(|kind| message.ends_with(kind)));
+        return (message.into(), notation.map(|(_, hint)| (*hint).into()));
     };
     let valid: Vec<_> = quoted.collect();
     let ours = OUR_KEYS.iter().find(|(theirs, _)| *theirs == key);
     let hint = match (ours, nearest(key, valid.iter().copied())) {
         (Some((_, ours)), _) => format!("use {ours}"),
+        // Under `llm`, `modal` is a slip of the finger.
+        _ if NEEDLESS_KEYS.contains(&key) && !valid.contains(&"model") => {
+            "remove it: only the original Faraday has that setting".into()
+        }
         (None, Some(guess)) => format!("did you mean `{guess}`?"),
         (None, None) => format!("the keys here are {}", valid.join(", ")),
     };

@@ -25,10 +25,14 @@ impl Secrets {
         let mut values: Vec<String> =
             keys.chain(named(|name| name.ends_with("API_KEY"))).map(|key| key.trim().into()).collect();
         values.extend(named(names_a_secret).filter(|value| looks_generated(value)).map(String::from));
-        values.extend(env.variables().filter_map(|(_, value)| url_password(value)));
-        visit_secrets(&mut to_json(config), false, &mut |secret| {
+        values.extend(env.variables().flat_map(|(_, value)| url_secrets(value)));
+        visit_secrets(&mut to_json(config), false, &mut |setting| {
+            // A variable's value gets the same doubt here as under its own name.
+            let expanded = env.expand(setting).ok().filter(|value| value == setting || looks_generated(value));
+            let secret = expanded.unwrap_or_default();
             values.extend(secret.rsplit(' ').next().map(str::to_owned));
-            values.extend(url_password(secret));
+            values.extend(assigned_secret(&secret).map(str::to_owned));
+            values.extend(url_secrets(&secret));
         });
         values.retain(|value| !is_a_word(value));
         // A secret that contains another must go first.
@@ -60,7 +64,12 @@ impl Config {
     /// The config as it is recorded.
     pub fn without_secrets(&self) -> Value {
         let mut json = to_json(self);
-        visit_secrets(&mut json, false, &mut |secret| *secret = REDACTED.into());
+        visit_secrets(&mut json, false, &mut |secret| {
+            // `${NAME}` only points at a secret.
+            if !secret.contains("${") {
+                *secret = REDACTED.into();
+            }
+        });
         json
     }
 
@@ -78,8 +87,8 @@ fn to_json(config: &Config) -> Value {
 
 fn names_a_secret(name: &str) -> bool {
     const WORDS: &[&str] =
-        &["KEY", "APIKEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIALS", "AUTHORIZATION", "COOKIE", "SIG"];
-    name.to_uppercase().split(['_', '-']).any(|word| WORDS.contains(&word))
+        &["KEY", "TOKEN", "SECRET", "PASSWORD", "PASSWD", "CREDENTIALS", "AUTHORIZATION", "COOKIE", "SIG"];
+    name.to_uppercase().split(['_', '-']).any(|word| WORDS.contains(&word) || word.ends_with("APIKEY"))
 }
 
 /// Placeholders such as `EMPTY` or `anything` guard nothing, and hiding them would garble ordinary text.
@@ -93,8 +102,31 @@ fn looks_generated(value: &str) -> bool {
     value.len() >= shortest && !value.starts_with(['/', '~'])
 }
 
-fn url_password(text: &str) -> Option<String> {
-    text.contains('@').then(|| url::Url::parse(text).ok()?.password().map(str::to_owned)).flatten()
+/// An address's password, and the values of parameters such as `?apiKey=`.
+fn url_secrets(text: &str) -> Vec<String> {
+    let Some(url) = text.contains("://").then(|| url::Url::parse(text).ok()).flatten() else { return Vec::new() };
+    let parameters = url.query().into_iter().flat_map(|query| query.split('&'));
+    url.password().into_iter().chain(parameters.filter_map(assigned_secret)).map(str::to_owned).collect()
+}
+
+/// The value in `api_key=value` or `--token=value`.
+fn assigned_secret(text: &str) -> Option<&str> {
+    let (name, value) = text.split_once('=')?;
+    (names_a_secret(name) && !name.contains(char::is_whitespace) && !is_a_word(value)).then_some(value)
+}
+
+/// A command's arguments give a secret as `--token value`, `--token=value` or `Authorization: value`.
+fn visit_arguments(arguments: &mut [Value], visit: &mut impl FnMut(&mut String)) {
+    let mut is_announced = false;
+    for argument in arguments {
+        let Value::String(text) = argument else { continue };
+        let is_header = text.split_once(':').is_some_and(|(name, _)| names_a_secret(name));
+        let is_secret = (is_announced && !text.starts_with('-')) || is_header || assigned_secret(text).is_some();
+        is_announced = !is_secret && text.starts_with('-') && !text.contains('=') && names_a_secret(text);
+        if (is_secret && !text.starts_with(['/', '~'])) || !url_secrets(text).is_empty() {
+            visit(text);
+        }
+    }
 }
 
 fn visit_secrets(json: &mut Value, is_open: bool, visit: &mut impl FnMut(&mut String)) {
@@ -102,14 +134,14 @@ fn visit_secrets(json: &mut Value, is_open: bool, visit: &mut impl FnMut(&mut St
         Value::Object(entries) => {
             for (name, value) in entries {
                 match value {
-                    // `${NAME}` only points at a secret.
-                    Value::String(text) if is_open && names_a_secret(name) && !text.contains("${") => visit(text),
+                    Value::String(text) if is_open && names_a_secret(name) => visit(text),
+                    Value::Array(arguments) if name == "args" => visit_arguments(arguments, visit),
                     _ => visit_secrets(value, OPEN_SETTINGS.contains(&name.as_str()), visit),
                 }
             }
         }
         Value::Array(items) => items.iter_mut().for_each(|item| visit_secrets(item, false, visit)),
-        Value::String(text) if url_password(text).is_some() => visit(text),
+        Value::String(text) if !url_secrets(text).is_empty() => visit(text),
         _ => {}
     }
 }

@@ -194,7 +194,7 @@ fn base_url(llm: &Llm, usual: &Conventions, env: &Env) -> Result<Url> {
     };
     Url::parse(text.trim()).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| {
         Error::usage(format!("{source} is not an http:// or https:// address"))
-            .hint("write it like http://localhost:11434/v1")
+            .hint("write it like http://localhost:11434/v1; a variable that holds it is named in llm.base_url_env")
     })
 }
 

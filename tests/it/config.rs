@@ -44,6 +44,12 @@ fn a_mistake_is_named_with_its_line_and_the_nearest_valid_word() {
             "line 2: sandbox.docker_memory: unknown key `docker_memory`\nhint: use execution.limits.memory",
         ),
         ("execution: {python_exec_timeout_sec: 5}\n", "hint: use execution.limits.timeout"),
+        ("batch: {output_root: out}\n", "hint: use outputs.root"),
+        ("sandbox: {allow_host_runtime: true}\n", "hint: remove it"),
+        ("llm: {modal: x}\n", "did you mean `model`?"),
+        ("batch: {enabled: yes}\n", "hint: write true or false"),
+        ("budget: {tokens: 1e6}\n", "hint: write a whole number"),
+        ("tool_modules: mine.py\n", "hint: write a list"),
         ("budget:\n  time: soon\n", "line 2: budget.time: `soon` is not a duration"),
         ("budget:\n  steps: 0\n", "line 2: budget.steps: invalid value"),
         ("budget: {usd: -1}\n", "budget.usd must be above zero"),
@@ -133,6 +139,26 @@ fn recorded_settings_come_back_with_their_secrets_but_only_to_their_owner() {
     edited.config["llm"]["base_url"] = json!("http://127.0.0.1:9/v1");
     assert_eq!(edited.recall(None, settings.env.clone()).unwrap().config, project.settings().config);
     assert!(!recorded.is_own(&Project::new().settings().env));
+}
+
+#[test]
+fn keys_in_addresses_arguments_and_variables_are_secrets_too() {
+    let project = Project::new().env("LAB", "fifth-0123456789").config(json!({"mcp_servers": {
+        "web": {"url": "http://localhost/mcp?searchApiKey=first-0123456789", "headers": {"Authorization": "Bearer ${LAB}"}},
+        "local": {"command": "tool", "args": [
+            "--api-key", "second-0123456789", "--token=third-0123456789", "Authorization: Bearer fourth-0123456789", "data.csv",
+        ]},
+    }}));
+    let settings = project.settings();
+    let recorded = settings.record();
+    assert!(!recorded.config.to_string().contains("0123456789"), "{}", recorded.config);
+    assert_eq!(recorded.config["mcp_servers"]["local"]["args"][4], "data.csv");
+    assert_eq!(recorded.recall(None, settings.env.clone()).unwrap().config, settings.config);
+    for place in ["first", "second", "third", "fourth", "fifth"] {
+        let mut text = format!("{place}-0123456789");
+        settings.secrets().scrub(&mut text);
+        assert_eq!(text, "[redacted]");
+    }
 }
 
 #[test]
