@@ -5,8 +5,9 @@ use std::fmt;
 use tokio::time::Instant;
 
 use crate::config::{Budget, Duration};
-use crate::conversation::Usage;
+use crate::conversation::{Message, Usage};
 use crate::error::{Error, Result};
+use crate::record::Entry;
 use crate::util::count;
 
 /// A budget that has run out.
@@ -26,6 +27,13 @@ impl Limit {
             Self::Usd(_) => "budget.usd",
             Self::Time(_) => "budget.time",
         }
+    }
+
+    /// What the model is told.
+    pub(super) fn last_call(self) -> String {
+        format!(
+            "The {self} is spent. Call no more tools. Give your best answer now, and say what is unfinished or unverified."
+        )
     }
 }
 
@@ -65,12 +73,26 @@ impl Meter {
     }
 
     pub fn exhausted(&self) -> Option<Limit> {
+        self.limits().find(|limit| match *limit {
+            Limit::Time(_) => self.deadline.has_passed(),
+            Limit::Steps(steps) => self.spent.requests >= steps.into(),
+            Limit::Tokens(tokens) => self.spent.tokens() >= tokens,
+            Limit::Usd(usd) => self.spent.cost_usd >= Some(usd),
+        })
+    }
+
+    /// The budget that the model was told is spent, before the run was interrupted.
+    pub fn announced_in(&self, entries: &[Entry]) -> Option<Limit> {
+        self.limits().find(|limit| {
+            let note = Message::Note { text: limit.last_call() };
+            entries.iter().any(|entry| entry.message == note)
+        })
+    }
+
+    fn limits(&self) -> impl Iterator<Item = Limit> {
         let Budget { steps, tokens, usd, time } = self.budget;
-        let steps = (self.spent.requests >= steps.get().into()).then_some(Limit::Steps(steps.get()));
-        let tokens = tokens.map(u64::from).filter(|tokens| self.spent.tokens() >= *tokens).map(Limit::Tokens);
-        let usd = usd.filter(|usd| self.spent.cost_usd >= Some(*usd)).map(Limit::Usd);
-        let time = time.filter(|_| self.deadline.has_passed()).map(Limit::Time);
-        time.or(steps).or(tokens).or(usd)
+        let (steps, tokens) = (Limit::Steps(steps.get()), tokens.map(|tokens| Limit::Tokens(tokens.get())));
+        [time.map(Limit::Time), Some(steps), tokens, usd.map(Limit::Usd)].into_iter().flatten()
     }
 
     pub fn deadline(&self) -> Deadline {

@@ -21,6 +21,7 @@ use crate::tools::{CallContext, Toolbox, code_of};
 
 /// How many replies in a row may have neither an answer nor a call.
 const MOST_IDLE_REPLIES: u32 = 3;
+const CUT: &str = "The conversation outgrew the model's context: old results were dropped.";
 
 pub enum Ending {
     Answered(String),
@@ -60,6 +61,7 @@ impl<'a> Agent<'a> {
     }
 
     pub async fn run(mut self) -> Result<Ending> {
+        let announced = self.meter.announced_in(self.journal.transcript().own());
         let mut idle_replies = 0;
         loop {
             for call in unanswered_calls(self.window.messages()) {
@@ -67,14 +69,17 @@ impl<'a> Agent<'a> {
             }
             if let Some(Message::Assistant(reply)) = self.window.messages().last() {
                 if let Some(answer) = Reading::of(reply).answer {
-                    return Ok(Ending::Answered(answer));
+                    return Ok(match announced {
+                        Some(limit) => Ending::Limited { limit, answer: Some(answer) },
+                        None => Ending::Answered(answer),
+                    });
                 }
                 idle_replies += 1;
                 self.add(Message::Note { text: nudge(reply, idle_replies)? })?;
             } else {
                 idle_replies = 0;
             }
-            if let Some(limit) = self.meter.exhausted() {
+            if let Some(limit) = announced.or(self.meter.exhausted()) {
                 return Ok(Ending::Limited { limit, answer: self.best_answer(limit).await? });
             }
             self.meter.deadline().bound(self.ask(false)).await.transpose()?;
@@ -83,7 +88,9 @@ impl<'a> Agent<'a> {
 
     /// One step: the model's next reply, recorded and announced.
     async fn ask(&mut self, answer_now: bool) -> Result<Reading> {
-        self.window.make_room();
+        if self.window.make_room() {
+            self.context.reporter.warning(CUT);
+        }
         let mut reply = loop {
             let (system, tools) = (&self.journal.transcript().header.system_prompt, self.tools.specs());
             let request = Request {
@@ -98,9 +105,7 @@ impl<'a> Agent<'a> {
                 Err(ModelError::Other(error)) => return Err(error),
                 Err(ModelError::ContextTooLong(complaint)) => {
                     self.window.shrink_after_refusal(&complaint)?;
-                    self.context
-                        .reporter
-                        .warning("The conversation outgrew the model's context: old results were dropped.");
+                    self.context.reporter.warning(CUT);
                 }
             }
         };
@@ -137,10 +142,7 @@ impl<'a> Agent<'a> {
 
     async fn best_answer(&mut self, limit: Limit) -> Result<Option<String>> {
         self.context.reporter.warning(format!("The {limit} is spent: asking the model for its best answer so far."));
-        let text = format!(
-            "The {limit} is spent. Call no more tools. Give your best answer now, and say what is unfinished or unverified."
-        );
-        self.add(Message::Note { text })?;
+        self.add(Message::Note { text: limit.last_call() })?;
         match self.ask(true).await {
             Ok(reading) => Ok(reading.answer),
             Err(error) => {

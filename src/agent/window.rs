@@ -10,7 +10,7 @@ use crate::record::Transcript;
 use crate::util::head_and_tail;
 
 const DROPPED_RESULT: &str = "[This result was dropped to fit the context. Run the call again if you need it.]";
-const DROPPED_STEPS: &str = "[Earlier steps were dropped to fit the context. Their files and variables remain.]";
+const DROPPED_STEPS: &str = "[Earlier steps were dropped to fit the context. What they did is not undone.]";
 /// On the low side, as it is for code and numbers.
 const BYTES_PER_TOKEN: usize = 3;
 /// Images are charged by their area, about this much each, and not by their bytes.
@@ -49,17 +49,20 @@ impl Window {
         self.messages.push(message);
     }
 
-    pub fn make_room(&mut self) {
-        if let Some(capacity) = self.capacity.filter(|capacity| self.size > *capacity) {
-            self.shrink_to(capacity / 2);
+    /// Tells whether anything was cut.
+    pub fn make_room(&mut self) -> bool {
+        let before = self.size;
+        if let Some(capacity) = self.capacity.filter(|capacity| before > *capacity) {
+            self.halve(capacity);
         }
+        self.size < before
     }
 
     /// The provider found the conversation too long. Fails if there is nothing left to drop.
     pub fn shrink_after_refusal(&mut self, complaint: &str) -> Result<()> {
         let refused = self.size;
         self.capacity = Some(refused / 10 * 9);
-        self.shrink_to(refused / 2);
+        self.halve(refused);
         if self.size < refused {
             return Ok(());
         }
@@ -67,14 +70,18 @@ impl Window {
             .hint("put long data in a file of the workspace, or use a model with a larger context"))
     }
 
-    fn shrink_to(&mut self, target: usize) {
+    /// Cuts to half of the room that the task leaves in `whole`, so that a long task does not cost all the steps.
+    fn halve(&mut self, whole: usize) {
+        let task = self.messages.get(self.task).map_or(0, size);
+        let room = whole.saturating_sub(task) / 2;
+        let target = task + room;
         let last_step = self.messages.iter().rposition(|message| matches!(message, Message::Assistant(_)));
         let last_step = last_step.filter(|step| *step > self.task).unwrap_or(self.messages.len());
         let last_step_length = self.messages.len() - last_step;
         self.cut_results(..last_step, target, |_| DROPPED_RESULT.into());
         self.drop_steps(0, self.task, target);
         self.drop_steps(self.task + 1, self.messages.len() - last_step_length, target);
-        let share = (target / last_step_length.max(1)).max(SHORTEST_CUT);
+        let share = (room / last_step_length.max(1)).max(SHORTEST_CUT);
         self.cut_results(..self.messages.len(), target, |text| head_and_tail(text, share).into());
     }
 

@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::path::PathBuf;
 
+use clap::error::ContextKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use super::{Exit, bridge, changes, export, image, output, replay, resume, run, runs, serve, upkeep, view};
@@ -14,6 +15,20 @@ const EXAMPLES: &str = "Examples:
   faraday --batch-file prompts.csv
 
 Exit codes: 0 answered, 1 failed, 2 wrong usage or config, 3 stopped at a budget, 130 interrupted.";
+
+/// Flags of the original Faraday that have no twin here, and what does their job.
+const RETIRED_FLAGS: &[(&str, &str)] = &[
+    ("--artifacts-dir", "use --batch-output-root DIR, which holds single runs too, or set outputs.root"),
+    ("--collect-artifacts-dir", "use --batch-output-root DIR, which holds single runs too, or set outputs.root"),
+    ("--no-artifacts", "every run is recorded: point outputs.root at a temporary folder"),
+    ("--docker-image", "set runtime.app_image, or leave it out: on Linux no image is needed"),
+    ("--batch-retry-base-delay-seconds", "set batch.retry_base_delay_seconds"),
+    ("--batch-retry-max-delay-seconds", "set batch.retry_max_delay_seconds"),
+    ("--batch-retry-jitter-seconds", "set batch.retry_jitter_seconds"),
+    ("--debug-raw-events", "use --json"),
+    ("--debug-include-transient-events", "use --json, which includes streamed text"),
+    ("--show-agent-logs", "use --debug"),
+];
 
 /// An AI scientist that you can trust with your files
 #[derive(Parser)]
@@ -70,28 +85,47 @@ pub enum Command {
 
 impl Cli {
     pub fn from_process() -> Result<Self> {
-        let mut words: Vec<OsString> = std::env::args_os().collect();
+        let mut words: Vec<OsString> = std::env::args_os().map(shield).collect();
+        let matches = Self::command().try_get_matches_from(&words).map_err(explain)?;
         // In `faraday --json run …`, the flags are the command's.
-        if let Some(name) = Self::command().get_matches_from(&words).subcommand_name() {
+        if let Some(name) = matches.subcommand_name() {
             let position = words.iter().skip(1).position(|word| word == name).unwrap_or(0);
             words[1..=position + 1].rotate_right(1);
         }
         let cli = Self::parse_from(words);
         match cli.run.prompt.as_slice() {
-            [word] | [word, _] => mistyped_command(word).map_or(Ok(cli), Err),
+            prompt @ ([word] | [word, _]) => mistyped_command(word, prompt).map_or(Ok(cli), Err),
             _ => Ok(cli),
         }
     }
 }
 
-fn mistyped_command(word: &str) -> Option<Error> {
+/// A sentence that starts with a dash, such as a list or `-log10(p) of …`, is no flag. A space before it tells clap so.
+fn shield(word: OsString) -> OsString {
+    let is_sentence = |text: &&str| match text.strip_prefix("--") {
+        Some(rest) => rest.starts_with(|c: char| c == '-' || c.is_whitespace()),
+        None => text.starts_with('-') && text.contains(char::is_whitespace),
+    };
+    word.to_str().filter(is_sentence).map(|text| format!(" {text}").into()).unwrap_or(word)
+}
+
+/// Clap speaks for itself, and ends the process, unless the flag is one of the original's.
+fn explain(error: clap::Error) -> Error {
+    let given = error.get(ContextKind::InvalidArg).map(ToString::to_string);
+    match RETIRED_FLAGS.iter().find(|(flag, _)| Some(*flag) == given.as_deref()) {
+        Some((flag, remedy)) => Error::usage(format!("there is no flag {flag}")).hint(*remedy),
+        None => error.exit(),
+    }
+}
+
+fn mistyped_command(word: &str, prompt: &[String]) -> Option<Error> {
     let commands = Cli::command();
     let names = commands.get_subcommands().filter(|command| !command.is_hide_set()).map(clap::Command::get_name);
     let distances =
         names.chain(["help", "version"]).map(|name| (strsim::damerau_levenshtein(&word.to_lowercase(), name), name));
     let (_, name) = distances.filter(|(distance, name)| *distance <= 1 + name.len() / 7).min()?;
     let meant = if name == "version" { "--version" } else { name };
-    let hint = format!("did you mean `faraday {meant}`? To ask the model, use `faraday run {word}`");
+    let hint = format!("did you mean `faraday {meant}`? To ask the model, use `faraday run {}`", prompt.join(" "));
     Some(Error::usage(format!("`{word}` is not a command")).hint(hint))
 }
 

@@ -46,7 +46,7 @@ impl Display {
             let _ = tracing_subscriber::fmt().with_env_filter("faraday=debug").with_writer(std::io::stderr).try_init();
         }
         let target = if format.json { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
-        let style = ProgressStyle::with_template("{spinner:.cyan} {elapsed:.dim} {msg:.dim}");
+        let style = ProgressStyle::with_template("{spinner:.cyan} {elapsed:.dim} {wide_msg:.dim}");
         let spinner = ProgressBar::with_draw_target(None, target);
         let spinner = spinner.with_style(style.unwrap_or_else(|_| ProgressStyle::default_spinner()));
         if !spinner.is_hidden() {

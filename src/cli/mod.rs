@@ -10,6 +10,7 @@ mod container;
 mod display;
 mod export;
 mod image;
+pub mod markdown;
 mod output;
 mod remote;
 mod replay;
@@ -91,7 +92,7 @@ pub fn main() -> Exit {
         let outcome = runtime.block_on(dispatch(cli));
         // A thread that reads stdin may never return.
         runtime.shutdown_background();
-        outcome
+        outcome.and_then(|exit| output::check_delivered().map(|()| exit))
     });
     outcome.unwrap_or_else(|error| {
         output::print_error(&error);

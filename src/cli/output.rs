@@ -1,11 +1,12 @@
 //! Writing to the terminal. Data goes to stdout, and everything else to stderr.
 
 use std::borrow::Cow;
-use std::io::{IsTerminal, Write};
+use std::io::{ErrorKind::BrokenPipe, IsTerminal, Write};
+use std::sync::OnceLock;
 
 use anstyle::{AnsiColor, Style};
-use termimad::crossterm::style::{Attribute, Color};
 
+use super::markdown;
 use crate::error::Error;
 pub use crate::util::{seconds, spending};
 
@@ -18,6 +19,8 @@ pub const BAD: Style = AnsiColor::Red.on_default();
 
 /// Prose is hard to read in longer lines.
 const WIDEST_TEXT: usize = 110;
+
+static STDOUT_FAILURE: OnceLock<Error> = OnceLock::new();
 
 /// Text from a model, a sandbox or a file, with nothing left in it that a terminal would obey.
 pub fn printable(text: &str) -> Cow<'_, str> {
@@ -35,9 +38,21 @@ pub fn paint(style: Style, text: &str) -> String {
     format!("{style}{}{style:#}", printable(text))
 }
 
-/// A line on stdout. Styles are dropped where it is no terminal, and a reader that has left is no error.
+/// A line on stdout. Styles are dropped where it is no terminal.
 pub fn print(line: &str) {
-    let _ = writeln!(anstream::stdout().lock(), "{line}");
+    write_data(anstream::stdout().lock(), line);
+}
+
+fn write_data(mut stdout: impl Write, line: &str) {
+    // A reader that has left is no error.
+    if let Some(error) = writeln!(stdout, "{line}").err().filter(|error| error.kind() != BrokenPipe) {
+        let _ = STDOUT_FAILURE.set(Error::failed(format!("cannot write to stdout: {error}")));
+    }
+}
+
+/// Fails if any data was lost on its way out, as to a full disk. Work goes on meanwhile, since it is on record.
+pub fn check_delivered() -> Result<(), Error> {
+    STDOUT_FAILURE.get().cloned().map_or(Ok(()), Err)
 }
 
 /// A line on stderr.
@@ -47,7 +62,7 @@ pub fn note(line: &str) {
 
 pub fn print_json(value: &impl serde::Serialize) {
     if let Ok(line) = serde_json::to_string(value) {
-        let _ = writeln!(std::io::stdout().lock(), "{line}");
+        write_data(std::io::stdout().lock(), &line);
     }
 }
 
@@ -57,14 +72,8 @@ pub fn print_markdown(text: &str) {
     if !std::io::stdout().is_terminal() {
         return print(&text);
     }
-    let mut skin = termimad::MadSkin::no_style();
-    skin.bold.add_attr(Attribute::Bold);
-    skin.italic.add_attr(Attribute::Italic);
-    skin.inline_code.set_fg(Color::DarkCyan);
-    skin.code_block.set_fg(Color::DarkCyan);
-    skin.headers.iter_mut().for_each(|header| header.add_attr(Attribute::Bold));
     let width = usize::from(termimad::terminal_size().0).clamp(20, WIDEST_TEXT);
-    print(skin.text(&text, Some(width)).to_string().trim_end());
+    print(markdown::render(&text, width).trim_end());
 }
 
 pub fn print_error(error: &Error) {

@@ -1,13 +1,17 @@
 //! `faraday resume`.
 
+use std::path::Path;
+
+use super::container::{Handover, Input, hand_over};
 use super::display::Format;
 use super::run::{Watched, watch};
-use super::{Exit, Invocation, batch};
-use crate::config::Overrides;
+use super::{Exit, Invocation, batch, output};
+use crate::config::{Env, Overrides, RUNTIME_DIR};
 use crate::error::Result;
 use crate::record::RunFolder;
 use crate::record::find::locate;
 use crate::record::store::check_out;
+use crate::run::batch::recorded_settings;
 use crate::run::{Chat, Query};
 
 #[derive(clap::Args)]
@@ -28,13 +32,30 @@ pub async fn run(Args { target, format }: Args, invocation: &Invocation) -> Resu
     };
     // A run of a batch is resumed with its batch, which has the snapshot and the summary.
     if let Some(batch) = path.ancestors().take(2).find(|folder| batch::is_batch(folder)) {
-        return batch::resume(batch, format, invocation).await;
+        let mut settings = recorded_settings(batch)?.recall(invocation.config_source(), env.clone())?;
+        return match hand_over(&mut settings, handover(batch, env)).await? {
+            Some(exit) => Ok(exit),
+            None => batch::resume(batch, format, invocation).await,
+        };
     }
     let folder = RunFolder::at(path);
     let metadata = folder.metadata()?;
-    let settings = metadata.settings.recall(invocation.config_source(), env.clone())?;
+    let mut settings = metadata.settings.recall(invocation.config_source(), env.clone())?;
+    if let Some(exit) = hand_over(&mut settings, handover(folder.path(), env)).await? {
+        return Ok(exit);
+    }
     let verifier = metadata.verifier.clone().filter(|_| metadata.settings.is_own(env));
     let query = Query { folder: Some(folder.path().into()), verifier, ..Query::default() };
     let watched = Watched { query, identity: metadata.identity(), format, trajectory_path: None };
-    watch(watched, settings, async |_, _| Ok(Chat::default())).await
+    // A run that has ended makes no new events, and a reader of the stream still waits for its last one.
+    let has_ended = folder.result().is_some_and(|result| result.status.is_final());
+    let last_event = if format.json && has_ended { folder.events()?.pop() } else { None };
+    let exit = watch(watched, settings, async |_, _| Ok(Chat::default())).await?;
+    last_event.iter().for_each(output::print_json);
+    Ok(exit)
+}
+
+/// What began in Faraday's container goes on in one, since that may be all that confines its code.
+fn handover(folder: &Path, env: &Env) -> Handover {
+    Handover { input: Input::Nothing, writes: vec![folder.into(), env.path(RUNTIME_DIR)], has_tools: false }
 }

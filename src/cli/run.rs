@@ -14,7 +14,7 @@ use crate::config::{InitMode, Overrides, Settings};
 use crate::error::{Context, Error, Result};
 use crate::record::{EventLog, Identity, atif};
 use crate::run::{Chat, Engine, Extras, Finished, Query, Session, context};
-use crate::util::{decode_text, write_json};
+use crate::util::decode_text;
 
 /// Beyond the context of any model.
 const LONGEST_PROMPT: u64 = 16 * bytesize::MIB;
@@ -23,6 +23,7 @@ const LONGEST_PROMPT: u64 = 16 * bytesize::MIB;
 #[group(id = "RunArgs")]
 pub struct Args {
     /// The question; `-` reads it from stdin. Without one: the config's batch, its `query`, or a chat
+    #[arg(allow_negative_numbers = true)]
     pub prompt: Vec<String>,
     /// Put this file or folder in the workspace (repeatable)
     #[arg(long = "file", short, value_name = "PATH")]
@@ -95,7 +96,7 @@ impl Args {
             [dash] if dash == "-" => decode_text(std::io::stdin(), LONGEST_PROMPT)
                 .context("cannot read the prompt from stdin")
                 .map(Job::Query),
-            [_, ..] => Ok(Job::Query(self.prompt.join(" "))),
+            [_, ..] => Ok(Job::Query(self.prompt.join(" ").trim_start_matches(' ').into())),
             [] if config.batch.has_prompts() => Ok(Job::Batch),
             [] => match &config.query {
                 Some(query) => Ok(Job::Query(query.clone())),
@@ -201,8 +202,8 @@ pub fn suggest_next(finished: &Finished, settings: &Settings) {
 
 pub fn copy_trajectory(finished: &Finished, path: &Path) -> Result<()> {
     let trajectory = atif::trajectory(&finished.folder.metadata()?, &finished.folder.transcript()?);
-    path.parent()
-        .map_or(Ok(()), std::fs::create_dir_all)
-        .with_context(|| format!("cannot write {}", path.display()))?;
-    write_json(path, &trajectory)
+    let made = path.parent().map_or(Ok(()), std::fs::create_dir_all);
+    // Written in place: the user may have named a link, a pipe or a device.
+    made.and_then(|()| std::fs::write(path, format!("{trajectory:#}\n")))
+        .with_context(|| format!("cannot write {}", path.display()))
 }

@@ -7,8 +7,9 @@ use super::{Exit, Invocation};
 use crate::config::{Location, Overrides, Settings};
 use crate::error::{Check, Context, Error, Result};
 use crate::record::store::{Store, clear_cache};
+use crate::run::connect_model;
 use crate::workspace::Cleaned;
-use crate::{model, sandbox, tools, workspace};
+use crate::{sandbox, tools, workspace};
 
 const STARTER: &str = include_str!("../../configs/faraday.yaml");
 
@@ -37,7 +38,10 @@ impl From<Target> for Overrides {
 pub fn init(Invocation { env, config }: &Invocation) -> Result<Exit> {
     let path = env.path(config.as_deref().unwrap_or("faraday.yaml".as_ref()));
     let shown = env.show(&path);
-    if path.exists() {
+    // A new faraday.yaml would hide a faraday.yml.
+    let twin = config.is_none().then(|| path.with_extension("yml"));
+    if let Some(taken) = [&path].into_iter().chain(&twin).find(|path| path.exists()) {
+        let shown = env.show(taken);
         return Err(Error::usage(format!("{shown} already exists")).hint("edit it, or name another file with --config"));
     }
     let written = std::fs::File::create_new(&path).and_then(|mut file| file.write_all(STARTER.as_bytes()));
@@ -51,6 +55,7 @@ pub fn init(Invocation { env, config }: &Invocation) -> Result<Exit> {
 
 pub async fn doctor(overrides: Overrides, invocation: &Invocation) -> Result<Exit> {
     let settings = invocation.settings(overrides)?;
+    settings.notices.iter().for_each(|notice| output::note(&output::warning(notice)));
     let checks = checks(&settings).await;
     for Check { subject, finding } in &checks {
         let subject = paint(BOLD, &format!("{subject:<10}"));
@@ -70,7 +75,7 @@ async fn checks(settings: &Settings) -> Vec<Check> {
     let origin = path.as_ref().map_or("none, so the defaults hold".into(), |path| env.show(path));
     let model = format!("{}:{} (not called)", config.llm.provider, config.llm.model_name());
     let mut checks =
-        vec![Check::new("config", Ok(origin)), Check::new("model", model::connect(&config.llm, env).map(|_| model))];
+        vec![Check::new("config", Ok(origin)), Check::new("model", connect_model(settings).map(|_| model))];
     checks.extend(sandbox::doctor(settings).await);
     let tools = async { Ok([tools::builtin::tools(settings)?, tools::custom::tools(settings).await?].concat()) };
     let names = tools.await.map(|tools| tools.iter().map(|tool| tool.spec().name).collect::<Vec<_>>().join(", "));

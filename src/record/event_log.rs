@@ -41,6 +41,8 @@ struct State {
     waiting: Vec<Event>,
     last_seq: u64,
     stored: u64,
+    /// The solution is stored and stays last. What follows, such as a failed upload, is only passed on.
+    is_answered: bool,
 }
 
 impl EventLog {
@@ -79,7 +81,9 @@ impl EventLog {
 
     /// Stores the run's last event now. The returned function announces it, once the record is complete.
     pub fn hold(&self, kind: EventKind, content: String) -> impl FnOnce() + Send + use<> {
-        let (event, sink) = (self.record(&mut self.state(), kind, content), self.sink.clone());
+        let mut state = self.state();
+        let (event, sink) = (self.record(&mut state, kind, content), self.sink.clone());
+        state.is_answered = event.kind == EventKind::Solution;
         move || sink(&event)
     }
 
@@ -94,7 +98,7 @@ impl EventLog {
         let event =
             Event { kind, content, seq: state.last_seq, timestamp: Timestamp::now(), chat_id, query_id, run_name };
         match &mut state.writer {
-            _ if event.kind == EventKind::Delta => {}
+            _ if event.kind == EventKind::Delta || state.is_answered => {}
             // A disk that refuses this refuses the journal too, and that ends the run.
             Some(writer) => state.stored += u64::from(writer.append(&event).is_ok()),
             None => state.waiting.push(event.clone()),

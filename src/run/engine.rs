@@ -116,7 +116,8 @@ impl Engine {
     }
 }
 
-fn connect_model(settings: &Settings) -> Result<Arc<dyn Model>> {
+/// The model, if the budgets can be kept with it.
+pub fn connect_model(settings: &Settings) -> Result<Arc<dyn Model>> {
     let model = model::connect(&settings.config.llm, &settings.env)?;
     if settings.config.budget.usd.is_some() && !model.knows_cost() {
         return Err(Error::usage("budget.usd is set, but this model's cost is unknown")

@@ -11,7 +11,7 @@ use crate::config::Location;
 use crate::conversation::{Message, ToolResult, unanswered_calls};
 use crate::error::Result;
 use crate::event::EventKind;
-use crate::record::{EventLog, FORMAT, RunFolder, RunResult, Status, atif};
+use crate::record::{EventLog, FORMAT, Journal, RunFolder, RunResult, Status, atif};
 use crate::util::{name_some, write_json};
 
 impl Session {
@@ -28,7 +28,7 @@ impl Session {
             query_id: run.metadata.query_id.clone(),
             ..outcome(ending)
         };
-        self.close_calls(&mut run)?;
+        self.close_calls(&mut run.journal)?;
         if let Err(error) = self.secure(&run, &mut result).await {
             if result.status.is_final() {
                 result.fail(error);
@@ -39,7 +39,7 @@ impl Session {
         result.error.iter_mut().for_each(|text| self.engine.secrets.scrub(text));
         result.network = self.gateway.take_contacts();
         result.usage = run.journal.transcript().usage();
-        result.duration_seconds = run.clock.elapsed().as_millis() as f64 / 1000.0;
+        result.duration_seconds = (run.earlier_seconds * 1e3 + run.clock.elapsed().as_millis() as f64).round() / 1e3;
 
         let Run { folder, mut metadata, journal, lock: _held_until_written, .. } = run;
         let transcript = journal.into_transcript();
@@ -67,15 +67,15 @@ impl Session {
     }
 
     /// A provider refuses a history in which a call has no result.
-    fn close_calls(&self, run: &mut Run) -> Result<()> {
-        let messages = run.journal.transcript().messages();
+    pub(super) fn close_calls(&self, journal: &mut Journal) -> Result<()> {
+        let messages = journal.transcript().messages();
         for (index, call) in unanswered_calls(messages).iter().enumerate() {
             let result = ToolResult::interrupted(call);
             // Only the first had been started and announced.
             if index == 0 {
                 self.reporter.emit(EventKind::output_of(&result), &result.text);
             }
-            run.journal.append(Message::Tool(result))?;
+            journal.append(Message::Tool(result))?;
         }
         Ok(())
     }

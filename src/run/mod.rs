@@ -16,7 +16,7 @@ mod verify;
 
 use std::path::PathBuf;
 
-pub use engine::{Engine, Extras};
+pub use engine::{Engine, Extras, connect_model};
 pub use session::{Chat, Session};
 
 use crate::config::Location;

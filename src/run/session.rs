@@ -12,7 +12,7 @@ use super::start::Run;
 use super::{Engine, Finished, Query};
 use crate::agent::{Agent, Ending, Equipment};
 use crate::config::Location;
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::event::Reporter;
 use crate::network::Gateway;
 use crate::record::{EventLog, RunFolder, RunResult, Status, lock_folder};
@@ -109,10 +109,14 @@ impl Session {
                 self.warn_of(history.begin(&metadata, &location, &folder, &self.chat.earlier.messages).await);
             }
         });
-        let (folder, result, announce) = self.finish(run, ending, events).await?;
+        let ended = self.finish(run, ending, events).await;
         if let (Some(stage), None) = (&self.stage, &self.chat.snapshot) {
-            stage.workspace.snapshot().keep(result.status == Status::Interrupted);
+            stage.workspace.snapshot().keep(ended.as_ref().map_or(true, |(_, result, _)| awaits_resume(result)));
         }
+        let (folder, result, announce) = ended.map_err(|error| {
+            let shown = self.engine.settings.env.show(folder.path());
+            error.hint(format!("the steps so far are kept: once there is room to write, use `faraday resume {shown}`"))
+        })?;
         let finished = self.publish(folder, result).await;
         announce();
         Ok(finished)
@@ -187,4 +191,10 @@ impl Session {
     fn address(&self, audience: Reporter) {
         *self.audience.lock().unwrap_or_else(PoisonError::into_inner) = audience;
     }
+}
+
+/// Whether the starting workspace is worth its disk: the run was stopped, or several steps ended in a fault that may pass.
+fn awaits_resume(result: &RunResult) -> bool {
+    let may_pass = matches!(result.error_kind, Some(ErrorKind::Setup | ErrorKind::Transient));
+    result.status == Status::Interrupted || (may_pass && result.usage.requests > 1)
 }

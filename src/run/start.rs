@@ -11,7 +11,7 @@ pub(super) use super::stage::FRESH_SANDBOX;
 use super::{Query, Session};
 use crate::agent::{Briefing, Reading, system_prompt};
 use crate::config::Location;
-use crate::conversation::{Message, ToolResult, unanswered_calls};
+use crate::conversation::Message;
 use crate::error::{Error, Result};
 use crate::record::{EventLog, FORMAT, Identity, Journal, Metadata, RunFolder, Verifier, lock_folder};
 use crate::workspace::Snapshot;
@@ -23,6 +23,8 @@ pub(super) struct Run {
     pub journal: Journal,
     pub snapshot: Arc<Snapshot>,
     pub is_resumed: bool,
+    /// How long a resumed run had taken, if it lived to say.
+    pub earlier_seconds: f64,
     pub clock: Instant,
     pub lock: File,
 }
@@ -46,7 +48,9 @@ impl Session {
         crate::record::keep_contacts(&folder, &self.gateway, self.reporter.clone())?;
         events.store_in(&folder)?;
 
-        let metadata = self.describe(&query, &added_files, &snapshot, events.identity());
+        let mut metadata = self.describe(&query, &added_files, &snapshot, events.identity());
+        // A folder that is gone gave this run nothing.
+        metadata.previous_run.take_if(|_| previous.is_none() && !metadata.same_sandbox);
         let notes = self.furnish(&folder, &snapshot, previous, &metadata).await?;
 
         let briefing = Briefing {
@@ -62,7 +66,7 @@ impl Session {
         journal.append(Message::User { text: metadata.query.clone() })?;
         // Only now does the folder count as a run, so a run always has its question.
         folder.write_metadata(&metadata)?;
-        Ok(Run { folder, metadata, journal, snapshot, is_resumed: false, clock, lock })
+        Ok(Run { folder, metadata, journal, snapshot, is_resumed: false, earlier_seconds: 0.0, clock, lock })
     }
 
     pub(super) async fn resume(
@@ -84,12 +88,13 @@ impl Session {
         let journal = Journal::reopen(&folder)?;
         crate::record::keep_contacts(&folder, &self.gateway, self.reporter.clone())?;
         events.store_in(&folder)?;
+        let earlier_seconds = folder.result().map_or(0.0, |result| result.duration_seconds);
         folder.remove_result()?;
         self.furnish(&folder, &snapshot, None, &metadata).await?;
         let transcript = journal.transcript();
         let copied = transcript.entries.len() - transcript.own().len();
         self.chat.earlier.messages = transcript.messages().take(copied).cloned().collect();
-        Ok(Run { folder, metadata, journal, snapshot, is_resumed: true, clock, lock })
+        Ok(Run { folder, metadata, journal, snapshot, is_resumed: true, earlier_seconds, clock, lock })
     }
 
     /// Tells the model of a resumed run what it has lost. In a sandbox that lived on, that is nothing.
@@ -97,14 +102,18 @@ impl Session {
         let mut own = journal.transcript().own().iter().map(|entry| &entry.message);
         let has_answer =
             matches!(own.clone().next_back(), Some(Message::Assistant(last)) if Reading::of(last).answer.is_some());
-        let has_worked = own.any(|message| matches!(message, Message::Assistant(_)));
-        let Some(sandbox) = self.sandbox().filter(|_| has_worked && !has_answer) else { return Ok(()) };
+        let has_worked = own.any(|message| matches!(message, Message::Assistant(reply) if !reply.calls.is_empty()));
+        let Some(sandbox) = self.sandbox().filter(|_| has_worked) else { return Ok(()) };
         if sandbox.is_reattached().await? {
             return Ok(());
         }
-        for call in unanswered_calls(journal.transcript().messages()) {
-            journal.append(Message::Tool(ToolResult::interrupted(&call)))?;
+        if has_answer {
+            self.reporter.warning(
+                "The run stopped after its answer: its last changes outside agent_outputs may not have been saved.",
+            );
+            return Ok(());
         }
+        self.close_calls(journal)?;
         let text = format!(
             "The run was interrupted and is now resumed. {FRESH_SANDBOX} agent_outputs is back as it was after the last \
              finished call. Other files are back as last saved, so check for changes that were made just before the end."

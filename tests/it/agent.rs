@@ -162,6 +162,14 @@ fn a_known_context_window_is_kept_to_with_few_cuts() {
 }
 
 #[test]
+fn a_long_task_leaves_room_for_recent_steps() {
+    let model = long_run(|_| None);
+    let project = Project::new().model(&model).config(json!({"llm": {"context_window": 64_000}}));
+    assert_contains(&project.run(&[&"long task ".repeat(9_000)]).exits(0).stderr, "outgrew the model's context");
+    assert!(model.requests()[3..].iter().all(|request| request.results().len() >= 3));
+}
+
+#[test]
 fn a_task_that_cannot_fit_ends_the_run_with_that_reason() {
     let model = FakeModel::answering(|_| Turn::error(400, "prompt is too long: 9 tokens > 8 maximum"));
     let run = Project::new().model(&model).run(&["Too much"]).exits(1);

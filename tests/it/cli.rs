@@ -78,6 +78,49 @@ fn the_prompt_comes_from_arguments_stdin_or_the_config() {
 }
 
 #[test]
+fn a_prompt_may_start_with_a_dash() {
+    let project = answering();
+    let prompts: [&[&str]; 4] = [&["- one\n- two"], &["-log10(p) of it?"], &["---\ntitle"], &["square", "of", "-5"]];
+    for prompt in prompts {
+        project.run(&[prompt, &["--json"]].concat()).exits(0);
+        assert_eq!(asked(&project), prompt.join(" "));
+    }
+}
+
+#[test]
+fn rendering_for_a_terminal_loses_no_character_of_a_result() {
+    let plain = |text: &str| anstream::adapter::strip_str(&faraday::cli::markdown::render(text, 80)).to_string();
+    let data =
+        ["CYP2D6*4 and HLA-A*02:01", "6-31G** or 6-31G**", "*C(=O)N* [*]C", r"C/C=C\C", "x**2 + y**2", "|x| = ~~3`"];
+    for text in data {
+        assert_eq!(plain(text).trim_end(), text);
+    }
+    assert_eq!(plain("**CYP2D6*4** is **5**, **not** `a*b` or c\\*").trim_end(), "CYP2D6*4 is 5, not a*b or c*");
+    let table = plain("| a | b | c |\n|---|:-:|--:|\n| + | - 5 | **2*** |").replace(' ', "");
+    assert_eq!((table.lines().count(), table.lines().last()), (3, Some("│+│-5│2*│")));
+    let wide: String = (100..130).map(|number| format!("|{number}.5")).collect();
+    assert_contains(&plain(&format!("{wide}|")), "128.5│129.5");
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn an_answer_that_cannot_be_delivered_is_a_failure() {
+    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+    let project = answering();
+    let run = project.command(&["Go"]).stdout(full).output().unwrap();
+    assert_eq!(run.status.code(), Some(1));
+    assert_contains(&String::from_utf8_lossy(&run.stderr), "cannot write to stdout");
+}
+
+#[test]
+fn the_trajectory_is_written_through_a_link() {
+    let project = answering();
+    std::os::unix::fs::symlink(project.outside("real.json"), project.path("link.json")).unwrap();
+    project.run(&["--trajectory-path", "link.json", "Go"]).exits(0);
+    assert_eq!(read_json(project.outside("real.json"))["agent"]["name"], "faraday");
+}
+
+#[test]
 fn a_pipe_that_never_closes_is_not_waited_for() {
     let project = Project::new().script(json!([{"bash": "cat"}, {"say": "yes"}]));
     assert_eq!(with_stdin(&project, &["hello"]).finish().exits(0).stdout, "yes\n");
@@ -86,7 +129,9 @@ fn a_pipe_that_never_closes_is_not_waited_for() {
 #[test]
 fn wrong_usage_is_refused_with_its_remedy_and_leaves_nothing() {
     let project = answering();
-    let cases: [(&[&str], &str); 8] = [
+    let cases: [(&[&str], &str); 10] = [
+        (&["--artifacts-dir", "out", "Go"], "outputs.root"),
+        (&["run", "--docker-image=mine", "Go"], "runtime.app_image"),
         (&["docter"], "did you mean `faraday doctor`?"),
         (&["shwo", "last"], "did you mean `faraday show`?"),
         (&[], "there is no prompt"),
@@ -126,7 +171,7 @@ fn a_stopped_engine_is_an_error_before_the_model_is_paid() {
 fn the_key_may_be_in_dot_env() {
     let model = FakeModel::playing([Turn::say("yes")]);
     let project = Project::new().config(json!({"llm": model.llm("openai")}));
-    project.write(".env", format!("\u{feff}# keys\r\nexport FAKE_MODEL_KEY=\"{KEY}\"\r\n"));
+    project.write(".env", format!("\u{feff}# keys\r\nLAB=Ana's lab\r\nexport FAKE_MODEL_KEY = \"{KEY}\" "));
     project.run(&["Go"]).exits(0);
     assert_eq!(model.last_request().header("authorization"), Some(format!("Bearer {KEY}").as_str()));
 }
@@ -136,6 +181,8 @@ fn init_writes_a_config_once_and_doctor_names_what_it_lacks() {
     let project = Project::new();
     assert_contains(&project.run(&["init"]).exits(2).stderr, "already exists");
     assert_contains(&read(project.path("faraday.yaml")), "backend: host");
+    std::fs::rename(project.path("faraday.yaml"), project.path("faraday.yml")).unwrap();
+    assert_contains(&project.run(&["init"]).exits(2).stderr, "faraday.yml already exists");
     project.run(&["init", "--config", "new.yaml"]).exits(0);
     assert_contains(&project.run(&["--config", "new.yaml", "doctor"]).exits(1).stdout, "OPENAI_API_KEY");
     assert_contains(&project.env("OPENAI_API_KEY", KEY).run(&["--check-tools"]).exits(0).stdout, "openai:gpt-5");
@@ -205,6 +252,21 @@ mod needs_docker_runtime {
             running.signal(signal);
             assert_eq!(running.finish().code, code);
             wait_until("the containers are gone", || containers(&project).is_empty());
+        }
+    }
+
+    #[test]
+    fn code_that_only_the_container_confines_is_resumed_in_one() {
+        for arguments in [&["Go"][..], &["--batch-query", "Go"]] {
+            let probe = Turn::bash("test -d /faraday-tmp && echo contained");
+            let model = FakeModel::playing([Turn::say("never").held(), probe, Turn::say("yes")]);
+            let project = contained(&model).config(json!({"execution": {"backend": "host"}}));
+            let running = project.spawn(arguments);
+            model.wait_for_requests(1);
+            running.signal(Signal::INT);
+            running.finish().exits(130);
+            project.run(&["resume", project.last_run().to_str().unwrap()]).exits(0);
+            assert_eq!(model.last_request().results()[0].trim(), "contained");
         }
     }
 

@@ -169,3 +169,51 @@ fn resume_stops_if_the_snapshot_is_gone_and_the_source_has_changed() {
     assert_contains(&run.stderr, "data.txt");
     assert_eq!(model.requests().len(), 2);
 }
+
+#[test]
+fn a_run_that_a_spent_quota_ended_resumes_although_the_source_has_changed() {
+    let quota = Turn::error(402, "insufficient_quota");
+    let turns = [Turn::bash("sleep 1"), Turn::bash("true"), quota, Turn::bash("cat data.txt"), Turn::say("yes")];
+    let model = FakeModel::playing(turns);
+    let project = Project::new().model(&model);
+    project.write("data.txt", "as it was\n");
+    project.run(&["Go"]).exits(1);
+    let run = RunFolder::at(project.last_run());
+    let before = run.result().unwrap().duration_seconds;
+    project.write("data.txt", "edited since\n");
+    project.run(&["resume", "last"]).exits(0);
+    assert_eq!(model.last_request().results()[2].trim(), "as it was");
+    assert!(run.result().unwrap().duration_seconds > before);
+}
+
+/// A kill leaves the journal's first lines and no result.
+#[test]
+fn a_run_killed_after_any_line_of_its_journal_ends_as_it_would_have() {
+    let project = Project::new().script(json!([{"bash": "true"}, {"say": "partial"}]));
+    project.run(&["--max-steps", "1", "Go"]).exits(3);
+    let run = RunFolder::at(project.last_run());
+    let journal = read(run.artifact("journal.jsonl"));
+    let lines: Vec<_> = journal.split_inclusive('\n').collect();
+    for kept in 2..=lines.len() {
+        std::fs::write(run.artifact("journal.jsonl"), lines[..kept].concat()).unwrap();
+        run.remove_result().unwrap();
+        assert_eq!(project.run(&["resume", "last"]).exits(3).stdout, "partial\n", "after {kept} lines");
+        assert_eq!(run.result().unwrap().usage.requests, 2);
+    }
+}
+
+#[test]
+fn a_record_that_cannot_be_completed_says_how_to_go_on() {
+    let model = FakeModel::playing([Turn::say("yes").held()]);
+    let project = Project::new().model(&model);
+    let running = project.spawn(&["Go"]);
+    model.wait_for_requests(1);
+    let obstacle = artifact(&project.last_run(), "trajectory.json");
+    std::fs::create_dir(&obstacle).unwrap();
+    model.release();
+    assert_contains(&running.finish().exits(1).stderr, "faraday resume run_outputs/run_");
+    std::fs::remove_dir(obstacle).unwrap();
+    assert_eq!(project.run(&["resume", "last"]).exits(0).stdout, "yes\n");
+    assert_eq!(project.run(&["resume", "--json", "last"]).exits(0).contents("solution"), ["yes"]);
+    assert_eq!(model.requests().len(), 1);
+}

@@ -149,7 +149,9 @@ fn docker_run(settings: &Settings, engine: &Engine, tether: &Tether) -> Result<C
         "--tmpfs=/faraday-tmp:exec,mode=1777",
     ]);
     docker.arg(format!("--label={}={}", MANAGED_BY.0, MANAGED_BY.1)).arg(format!("--user={user}:{group}"));
-    docker.arg("--workdir").arg(&settings.env.cwd).args(["--env=TMPDIR=/faraday-tmp", "--env"]).arg(tether.variable());
+    // The arguments are read again inside. A resumed run's own directory may be another.
+    let here = std::env::current_dir().context("cannot find the working directory")?;
+    docker.arg("--workdir").arg(here).args(["--env=TMPDIR=/faraday-tmp", "--env"]).arg(tether.variable());
     docker.args(
         PROCESS_VARIABLES.iter().filter(|name| settings.env.get(name).is_some()).flat_map(|name| ["--env", name]),
     );

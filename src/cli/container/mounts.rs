@@ -32,7 +32,9 @@ impl Mounts {
         let top =
             std::fs::read_dir("/").context("cannot list /")?.flatten().filter(|entry| is_wanted(&entry.file_name()));
         let etc = ETC.iter().filter(|_| !has_system).map(|name| Path::new("/etc").join(name));
-        let given = [env.cwd.clone(), settings.source_root().into(), tether.into()];
+        let given = [env.cwd.clone(), settings.source_root().into(), tether.into()].into_iter();
+        let named = [&settings.path, &config.batch.prompts_file, &config.batch.verify_files].into_iter().flatten();
+        let given = given.chain(named.chain(config.execution.mounts.iter().map(|mount| &mount.source)).cloned());
         for path in top.map(|entry| entry.path()).filter(|path| path.is_dir()).chain(etc).chain(given) {
             if path.exists() && !mounts.binds.keys().any(|parent| path.starts_with(parent)) {
                 mounts.binds.insert(path.clone(), (path, true));
