@@ -8,6 +8,8 @@ mod config;
 mod conversation;
 mod custom_tools;
 mod faults;
+mod formats;
+mod layout;
 mod model;
 mod network;
 mod record;
