@@ -9,7 +9,6 @@ use crate::support::Project;
 use crate::support::minio::Minio;
 
 #[test]
-#[ignore = "a failed upload stores a warning after the solution"]
 fn the_object_store_stops() {
     let (mut trial, mut minio, relay) = (Trial::new("store", 6), Minio::start(), Relay::on("127.0.0.1"));
     let follow = |minio: &Minio| relay.lead_to(minio.endpoint().trim_start_matches("http://"));
