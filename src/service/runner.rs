@@ -15,12 +15,13 @@ use super::queue::Place;
 use super::resources::{Query, Work};
 use super::state::Service;
 use super::status::{Phase, QueryStatus, Reason};
+use super::uploads::check_links;
 use crate::config::Location;
 use crate::error::{Context, Error, ErrorKind, Result};
 use crate::event::{Event, EventKind, Sink};
 use crate::record::{EventLog, Identity};
 use crate::run::{self, Chat, Finished, Session, context};
-use crate::util::write_json;
+use crate::util::{blocking, write_json};
 
 const PAUSE: Duration = Duration::from_secs(2);
 
@@ -160,6 +161,9 @@ impl Task {
     async fn run(self, sink: Sink) -> Result<(Session, Finished)> {
         let Self { service, query, live, identity } = &self;
         let Grant { config, source, verifier, retries } = service.policy.grant(&query.spec.options)?;
+        if let Some(files) = verifier.as_ref().and_then(|verifier| verifier.files.clone()) {
+            blocking(move || check_links(&files)).await?;
+        }
         let engine = service.engines.for_query(query, config).await?;
         let events = EventLog::new(identity.clone(), engine.secrets.clone(), sink);
         let (reporter, folder) = (events.reporter(), service.folder_of(query));

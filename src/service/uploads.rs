@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use axum::body::Body;
@@ -10,7 +10,7 @@ use axum::body::Body;
 use super::archive;
 use crate::error::{Context, Error, Result};
 use crate::util::blocking;
-use crate::workspace::{Entry, IGNORE_FILE, remove_tree};
+use crate::workspace::{Entry, IGNORE_FILE, Kind, Tree, remove_tree};
 
 /// From its last use.
 const KEPT_FOR: Duration = Duration::from_secs(24 * 3600);
@@ -44,7 +44,7 @@ impl Uploads {
 
     /// Returns the upload's id.
     pub async fn receive(&self, body: Body) -> Result<String> {
-        // Of all links, only this one would be followed here, to a file of the controller's.
+        // Of a workspace's links, only this one would be followed here, to a file of the controller's.
         let is_wanted = |entry: &Entry| entry.is_file() || !entry.path.ends_with(IGNORE_FILE);
         let draft = tempfile::tempdir_in(&self.root).context("cannot store the upload")?;
         let hash = archive::receive(body.into_data_stream(), draft.path(), self.limit(), is_wanted).await;
@@ -72,4 +72,14 @@ impl Uploads {
             }
         }
     }
+}
+
+/// The links among a verifier's files are followed here, so each must lead to a file of the same upload. It blocks.
+pub fn check_links(upload: &Path) -> Result<()> {
+    let tree = Tree::open(upload)?;
+    let is_astray = |entry: &Entry| matches!(entry.kind, Kind::Link { .. }) && tree.read(&entry.path).is_err();
+    tree.walk(".".as_ref()).into_iter().find(is_astray).map_or(Ok(()), |link| {
+        Err(Error::usage(format!("the verifier's {:?} is a link that leads to none of its files", link.path))
+            .hint("put a copy in its place"))
+    })
 }

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use reqwest::Method;
 use serde_json::{Value, json};
-use tar::EntryType::Regular;
+use tar::EntryType::{Regular, Symlink};
 
 use super::lab::{GATE, Lab, prompt};
 use crate::service::archive::tar;
@@ -136,4 +136,25 @@ fn a_reader_that_never_reads_holds_up_nobody() {
 
     lab.open_gate(&lab.at_gate(1)[0]);
     assert_eq!(stored(&lab.get("/v1/queries/q/events").1).last().unwrap()["content"], "done");
+}
+
+#[test]
+fn the_links_of_a_verifier_stay_within_its_upload() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    let private = site.write("private", "42");
+    let _controller = lab.serve(&site, &[]);
+    for (name, target, reason) in [
+        ("absolute", private.to_str().unwrap(), "Refused"),
+        ("relative", "../../../private", "Refused"),
+        ("folder", "..", "Refused"),
+        ("within", "../expected", "Answered"),
+    ] {
+        let (_, upload) = lab.post("/v1/uploads", tar(&[(Regular, "expected", "42"), (Symlink, "a/link", target)]));
+        let verify = json!({"command": "grep -q 42 $FARADAY_VERIFY/a/link", "upload": upload["id"]});
+        lab.create("Query", name, json!({"prompt": "Hello.", "verify": verify}));
+        let status = lab.finished(&format!("query/{name}"));
+        assert_eq!(status["reason"], reason, "{status}");
+        assert_eq!(status["passed"] == true, reason == "Answered", "{status}");
+    }
 }
