@@ -47,9 +47,13 @@ impl Workspaces {
             (workspace.copy_root, workspace.init_mode, workspace.keep_copy) = (folder.clone(), InitMode::Copy, false);
             let noted = std::fs::read(&note).ok().and_then(|json| serde_json::from_slice::<Origin>(&json).ok());
             let snapshot = match noted {
-                Some(origin) => Snapshot::reopen(&settings, &origin, run_folder).await?,
+                Some(origin) => {
+                    // A copy that was cut short is made again, and the default source is the service's own data.
+                    workspace.source_root = Some(origin.source.clone());
+                    Snapshot::reopen(&settings, &origin, run_folder).await?
+                }
                 None => {
-                    settings.config.runtime.workspace.source_root = Some(self.locate(source).await?);
+                    workspace.source_root = Some(self.locate(source).await?);
                     Snapshot::take(&settings, &[]).await?
                 }
             };

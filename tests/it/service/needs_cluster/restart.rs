@@ -1,5 +1,7 @@
 //! Work outlives the controller.
 
+use std::path::PathBuf;
+
 use rustix::process::Signal;
 use serde_json::json;
 
@@ -87,4 +89,28 @@ fn a_pod_that_outlived_its_finished_query_is_removed() {
     lab.namespace.kubectl(&["patch", "query/q", "--subresource=status", "--type=merge", "--patch", &finished]);
     let _second = lab.serve(&site, &[]);
     lab.wait_for_no_sandboxes();
+}
+
+#[test]
+fn a_copy_that_a_kill_cut_short_is_made_again_from_its_source() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    site.write("claims/data/n", "1");
+    let claims = site.path("claims");
+    let flags = ["--claims", claims.to_str().unwrap()];
+    let first = lab.serve(&site, &flags);
+    let prompts =
+        [prompt(&[GATE]), prompt(&["import os; print(os.path.exists('n'), os.path.exists('controller.lock'))"])];
+    lab.create("Batch", "b", json!({"prompts": prompts, "maxConcurrency": 1, "workspace": {"claim": "data"}}));
+    let pod = &lab.at_gate(1)[0];
+
+    drop(first);
+    // The manifest is the last that a copy writes.
+    let children = |folder: PathBuf| folder.read_dir().unwrap().map(|child| child.unwrap().path());
+    let copy = children(site.path("snapshots")).flat_map(children).find(|path| path.is_dir()).unwrap();
+    std::fs::remove_file(copy.join("run_artifacts/workspace_manifest.json")).unwrap();
+    let _second = lab.serve(&site, &flags);
+    lab.open_gate(pod);
+    assert_eq!(lab.finished("batch/b")["runs"], "SS");
+    assert_eq!(lab.status("query/b-002")["answer"], "True False");
 }
