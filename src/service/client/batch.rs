@@ -10,12 +10,12 @@ use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
 use super::download::Destination;
-use super::query::unless_cancelled;
+use super::query::{NoRun, unless_cancelled};
 use super::{Server, Submitted, request};
 use crate::config::{Config, Location, Settings, TextOr};
 use crate::error::{Context, Error, Result};
 use crate::event::Reporter;
-use crate::record::RunResult;
+use crate::record::{RunResult, Status};
 use crate::run::Finished;
 use crate::run::batch::{Audience, Plan, Row, RunState, Summary};
 use crate::service::resources::{Batch, BatchSpec, Item, Verify, Workspace, item_of, query_name};
@@ -190,13 +190,16 @@ fn hoist<T: Clone + PartialEq>(items: &mut [Item], field: fn(&mut Item) -> &mut 
     shared.filter(|_| is_shared)
 }
 
-fn record(row: &mut Row, followed: Result<Finished>) {
+fn record(row: &mut Row, followed: Result<Finished, NoRun>) {
     match followed {
         Ok(Finished { result, folder, .. }) => {
             row.record(&result);
             row.place_at(&Location::Folder(folder.path().into()));
         }
-        Err(error) => {
+        Err(NoRun { is_cancelled: true, .. }) => {
+            row.record(&RunResult { status: Status::Interrupted, ..RunResult::default() });
+        }
+        Err(NoRun { error, .. }) => {
             let mut result = RunResult::default();
             result.fail(error);
             row.record(&result);

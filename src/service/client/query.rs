@@ -30,6 +30,12 @@ pub struct Turn<'a> {
     pub notices: Reporter,
 }
 
+/// Why a query has left no run.
+pub(super) struct NoRun {
+    pub error: Error,
+    pub is_cancelled: bool,
+}
+
 impl Server {
     /// Runs a turn as [`crate::run::Session::ask`] does: `Err` means that no run is on record, and no event says so.
     pub async fn ask(&self, turn: Turn<'_>, cancel: &CancellationToken) -> Result<Finished> {
@@ -70,19 +76,19 @@ impl Server {
             std::future::pending().await
         };
         tokio::select! {
-            followed = self.follow(name, to, &**sink, notices) => followed?,
+            followed = self.follow(name, to, &**sink, notices) => followed?.map_err(|no_run| no_run.error),
             never = tell_of_waiting => never,
         }
     }
 
-    /// The outer error is of the connection or of this machine, and the inner says why the query left no run.
+    /// The outer error is of the connection or of this machine.
     pub(super) async fn follow(
         &self,
         name: &str,
         to: Destination,
         sink: &(dyn Fn(&Event) + Send + Sync),
         notices: &Reporter,
-    ) -> Result<Result<Finished>> {
+    ) -> Result<Result<Finished, NoRun>> {
         let mut relay = Relay { sink, received: 0, shown: 0, held: None };
         let status = loop {
             // Why a stream ended does not matter: only the status says that the query has.
@@ -90,11 +96,12 @@ impl Server {
             match self.status::<Query>(name, notices).await? {
                 Ok(status) if status.progress.phase.is_final() => break status,
                 Ok(_) => tokio::time::sleep(Duration::from_millis(200)).await,
-                Err(gone) => return Ok(Err(gone.kind(ErrorKind::Failed))),
+                Err(gone) => return Ok(Err(NoRun { error: gone.kind(ErrorKind::Failed), is_cancelled: false })),
             }
         };
         let Some(finished) = self.download(name, to, notices).await? else {
-            return Ok(Err(status.progress.to_error()));
+            let is_cancelled = status.progress.phase == Phase::Cancelled;
+            return Ok(Err(NoRun { error: status.progress.to_error(), is_cancelled }));
         };
         // The last event, and any that a broken stream did not bring.
         finished.folder.events()?.iter().filter(|event| event.seq > relay.shown).for_each(sink);

@@ -1,6 +1,7 @@
 //! What `--server` does without a real service.
 
 use axum::Router;
+use axum::http::StatusCode;
 use axum::routing::{get, post};
 use serde_json::json;
 use tar::EntryType::{Regular, Symlink};
@@ -67,4 +68,28 @@ fn a_run_folder_that_comes_down_holds_only_a_run() {
     assert!(has("agent_outputs/within"));
     assert!(!has("agent_outputs/out") && !has("run_artifacts/journal.jsonl") && !has("faraday.yaml"));
     assert_eq!(read_json(folder.join("run_artifacts/metadata.json"))["seal"], json!(null));
+}
+
+#[test]
+fn a_run_that_was_cancelled_in_the_queue_is_no_failure() {
+    let query = json!({"name": "b-001", "phase": "Cancelled", "reason": "Cancelled", "message": "", "conditions": []});
+    let batch = json!({
+        "name": "b", "phase": "Cancelled", "reason": "Cancelled", "message": "", "conditions": [],
+        "total": 1, "succeeded": 0, "passed": 0, "failed": 0, "cancelled": 1, "runs": "C",
+    });
+    let missing = json!({"kind": "failed", "message": "b-001 has no run folder"});
+    let (_server, url) = stand_in(
+        Router::new()
+            .route("/v1/offer", get(json!({"models": ["m"], "maxConcurrency": 1, "maxUpload": 1}).to_string()))
+            .route("/v1/batches/b/spec", get(json!({"prompts": ["a question"]}).to_string()))
+            .route("/v1/batches/b", get(batch.to_string()))
+            .route("/v1/queries/b-001", get(query.to_string()))
+            .fallback((StatusCode::NOT_FOUND, missing.to_string())),
+    );
+    let project = Project::new();
+    project.run(&["run", "--server", &url, "--attach", "b"]).exits(130);
+    let folder = project.path("run_outputs").read_dir().unwrap().flatten().find(|entry| entry.path().is_dir());
+    let summary = read_json(folder.unwrap().path().join("batch_summary.json"));
+    assert_eq!(summary["runs"][0]["status"], "interrupted");
+    assert_eq!(summary["failed_runs"], 0);
 }
