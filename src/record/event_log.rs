@@ -69,6 +69,7 @@ impl EventLog {
         waiting.iter().try_for_each(|event| writer.append(event))?;
         state.last_seq = state.last_seq.max(earlier.last().map_or(0, |event| event.seq));
         state.stored = (earlier.len() + waiting.len()) as u64;
+        state.is_answered = earlier.last().is_some_and(|event| event.kind == EventKind::Solution);
         state.writer = Some(writer);
         Ok(())
     }
@@ -97,6 +98,8 @@ impl EventLog {
         let Identity { chat_id, query_id, run_name } = self.identity.clone();
         let event =
             Event { kind, content, seq: state.last_seq, timestamp: Timestamp::now(), chat_id, query_id, run_name };
+        // A resumed run may fail after all, in its verifier.
+        state.is_answered &= event.kind != EventKind::Error;
         match &mut state.writer {
             _ if event.kind == EventKind::Delta || state.is_answered => {}
             // A disk that refuses this refuses the journal too, and that ends the run.

@@ -62,15 +62,6 @@ pub fn defused(text: &str) -> String {
     })
 }
 
-/// For the terminal's renderer, which takes every star for emphasis. Bullets and bold type stay.
-pub fn with_plain_stars(text: &str) -> String {
-    static STARS: LazyLock<Option<Regex>> =
-        LazyLock::new(|| Regex::new(r"(?m-u)\b\*+\b| \*\* |(?<kept>^ *\* |\*\*+|\\\*)|\*").ok());
-    let escape =
-        |found: &Captures| found.name("kept").map_or(found[0].replace('*', r"\*"), |kept| kept.as_str().into());
-    in_prose(text, |prose| STARS.as_ref().map_or(prose.into(), |stars| stars.replace_all(prose, escape)).into())
-}
-
 /// Changes all of `text` but its code.
 fn in_prose(text: &str, change: impl Fn(&str) -> String) -> String {
     let is_code = |event: &Event| matches!(event, Event::Code(_) | Event::Start(Tag::CodeBlock(_)));

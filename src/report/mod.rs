@@ -16,7 +16,6 @@ mod table;
 mod viewer;
 pub mod wording;
 
-pub use markdown::with_plain_stars;
 pub use notebook::notebook;
 pub use outputs::Outputs;
 pub use pages::standalone_page;

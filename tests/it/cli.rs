@@ -271,6 +271,17 @@ mod needs_docker_runtime {
     }
 
     #[test]
+    fn code_that_only_the_container_confined_is_replayed_in_a_sandbox() {
+        let probe = Turn::bash("test -e /.dockerenv && echo contained > agent_outputs/where.txt");
+        let model = FakeModel::playing([probe, Turn::say("yes")]);
+        let project = contained(&model).config(json!({"execution": {"backend": "host"}}));
+        project.run(&["Go"]).exits(0);
+        assert_eq!(read(project.last_run().join("agent_outputs/where.txt")), "contained\n");
+        let replay = project.run(&["replay", "last"]).exits(0);
+        assert_contains(&(replay.stdout + &replay.stderr), "the replay is on faraday-sandbox");
+    }
+
+    #[test]
     fn with_tools_on_the_host_the_loop_stays_there_and_says_so() {
         let model = FakeModel::playing([Turn::bash("pwd"), Turn::say("yes")]);
         let project = contained(&model);

@@ -199,6 +199,7 @@ fn a_run_killed_after_any_line_of_its_journal_ends_as_it_would_have() {
         run.remove_result().unwrap();
         assert_eq!(project.run(&["resume", "last"]).exits(3).stdout, "partial\n", "after {kept} lines");
         assert_eq!(run.result().unwrap().usage.requests, 2);
+        assert_eq!(read(run.artifact("events.jsonl")).matches(r#""type":"solution""#).count(), 1);
     }
 }
 

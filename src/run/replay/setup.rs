@@ -3,7 +3,7 @@
 
 use std::path::PathBuf;
 
-use crate::config::{Backend, ConfigSource, InitMode, Settings};
+use crate::config::{AppRuntime, Backend, ConfigSource, InitMode, Settings};
 use crate::error::{Error, Result};
 use crate::event::Reporter;
 use crate::record::{Metadata, RunFolder};
@@ -46,6 +46,10 @@ pub async fn settings(
     let (workspace, execution) = (&mut config.runtime.workspace, &mut config.execution);
     (workspace.init_mode, workspace.keep_copy) = (InitMode::Copy, false);
     workspace.source_root = source.or(workspace.source_root.take());
+    // Faraday's own container confined such code, and a replay does not run in one.
+    if (config.runtime.backend, execution.backend) == (AppRuntime::Docker, Backend::Host) {
+        execution.backend = Backend::Docker;
+    }
     execution.backend = choices.execution_backend.unwrap_or(execution.backend);
     execution.workspace.mount_path.clone_from(&metadata.workspace_mount_path);
 

@@ -90,14 +90,6 @@ fn markdown_takes_nothing_out_of_a_formula() {
 }
 
 #[test]
-fn the_terminal_takes_no_star_out_of_a_formula() {
-    let formulas = "HLA-A*02:01, CYP2D6 *4, 5*3*2, 2**3, a * b, x ** 2, [*]CC[*]";
-    let markdown = faraday::report::with_plain_stars(&format!("* **{formulas}** `a*b`"));
-    let shown = termimad::MadSkin::no_style().text(&markdown, Some(200)).to_string();
-    assert_contains(&shown, &format!("• {formulas} a*b"));
-}
-
-#[test]
 fn tables_are_previewed_however_they_were_saved() {
     let project = ran(Project::new(), &[]);
     let utf16: Vec<u8> = "\u{feff}name\tmass\r\nwater\t18,02\r\n".encode_utf16().flat_map(u16::to_le_bytes).collect();
