@@ -29,6 +29,8 @@ pub struct Settings {
     pub notices: Vec<String>,
     /// The flags that give a follow-up the same model, backend and workspace.
     pub flags: Vec<String>,
+    /// Whether `execution.network` is written down, and not only left at its default.
+    pub names_network: bool,
 }
 
 impl Settings {
@@ -47,8 +49,9 @@ impl Settings {
             None => (String::new(), None),
         };
         let origin = path.as_ref().map_or("the config".into(), |path| env.show(path));
-        let mut notices = Vec::new();
+        let (mut notices, mut names_network) = (Vec::new(), false);
         let parsed: Option<Config> = parse_yaml(&text, &origin, |document| {
+            names_network = ["execution", "sandbox"].iter().any(|section| document[section].get("network").is_some());
             if document.as_mapping_mut().and_then(|keys| keys.remove("features")).is_some() {
                 notices.push(format!("{origin}: `features` is not needed, since every feature is built in"));
             }
@@ -57,13 +60,13 @@ impl Settings {
         let mut config = written.clone();
         overrides.apply(&mut config);
         flags.extend(lasting_flags(&written, &config));
-        Ok(Self { path, notices, flags, ..Self::new(config, env)? })
+        Ok(Self { path, notices, flags, names_network, ..Self::new(config, env)? })
     }
 
     pub fn new(mut config: Config, env: Env) -> Result<Self> {
         check(&config)?;
         resolve_paths(&mut config, &env);
-        Ok(Self { config, env, path: None, notices: Vec::new(), flags: Vec::new() })
+        Ok(Self { config, env, path: None, notices: Vec::new(), flags: Vec::new(), names_network: false })
     }
 
     /// The config that is read when none is named.

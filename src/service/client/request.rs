@@ -51,7 +51,9 @@ pub(super) fn options(settings: &Settings, notices: &Reporter) -> Result<Options
     let execution = &set["execution"];
     let mut limits = execution["limits"].clone();
     limits.as_object_mut().map(|limits| limits.remove("pids"));
-    let (image, network, budget) = (&execution["image"], &execution["network"], &set["budget"]);
+    let (image, budget) = (&execution["image"], &set["budget"]);
+    // The service's own may be wider, so one that is written down is sent even if it is the default.
+    let network = if settings.names_network { json!(config.execution.network) } else { execution["network"].clone() };
     let options = json!({"model": model, "image": image, "network": network, "budget": budget, "limits": limits});
     serde_json::from_value(options).map_err(|error| Error::usage(format!("the budget or a limit is too high: {error}")))
 }

@@ -42,6 +42,17 @@ fn a_remote_run_feels_like_a_local_one() {
 }
 
 #[test]
+fn a_network_that_the_config_names_is_never_widened() {
+    let lab = Lab::new();
+    let site = lab.site(json!({"execution": {"network": "public"}}));
+    let _controller = lab.serve(&site, &[]);
+    let laptop = lab.laptop().config(json!({"execution": {"network": "allowlist"}}));
+    lab.spawn_client(&laptop, &[&prompt(&["1"])]).finish().exits(0);
+    let metadata = read_json(laptop.last_run().join("run_artifacts/metadata.json"));
+    assert_eq!(metadata["config"]["execution"]["network"], "allowlist");
+}
+
+#[test]
 fn ctrl_c_cancels_what_was_started_but_not_what_was_picked_up() {
     let lab = Lab::new();
     let site = lab.site(json!({}));
