@@ -1,9 +1,11 @@
 //! Plumbing that every layer needs.
 
 use std::io::{Read, Write};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use serde::Serialize;
+use url::{Host, Url};
 
 use crate::conversation::Usage;
 use crate::error::{Context, Error, ErrorKind, Result};
@@ -51,6 +53,30 @@ pub fn write_atomically(path: &Path, content: &[u8]) -> Result<()> {
 pub fn write_json(path: &Path, value: &impl Serialize) -> Result<()> {
     let json = serde_json::to_string_pretty(value).with_context(|| format!("cannot encode {}", path.display()))?;
     write_atomically(path, (json + "\n").as_bytes())
+}
+
+/// Makes a folder, and those above it, for this user alone.
+pub fn create_private(folder: &Path) -> std::io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+/// The room on the disk of `path`. One that does not tell has room for anything.
+pub fn free_bytes(path: &Path) -> u64 {
+    let known = rustix::fs::statvfs(path).ok().filter(|disk| disk.f_blocks > 0);
+    known.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+}
+
+pub fn is_loopback(url: &Url) -> bool {
+    url.host().is_some_and(|host| match host {
+        Host::Domain(name) => name == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    })
+}
+
+/// Whether a terminal would act on a character rather than show it: an escape, say, or a change of direction.
+pub fn is_obeyed(c: char) -> bool {
+    (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
 /// Runs file or database work off the async threads.

@@ -8,6 +8,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::markdown;
 use crate::error::Error;
+use crate::util::is_obeyed;
 pub use crate::util::{seconds, spending};
 
 pub const BOLD: Style = Style::new().bold();
@@ -24,9 +25,6 @@ static STDOUT_FAILURE: OnceLock<Error> = OnceLock::new();
 
 /// Text from a model, a sandbox or a file, with nothing left in it that a terminal would obey.
 pub fn printable(text: &str) -> Cow<'_, str> {
-    let is_obeyed = |c: char| {
-        (c.is_control() && c != '\n' && c != '\t') || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
-    };
     if !text.contains(is_obeyed) {
         return text.into();
     }

@@ -1,11 +1,12 @@
 //! From settings to an address, its headers and the wire format spoken there.
 
 use reqwest::header::{HeaderMap, HeaderName, HeaderValue};
-use url::{Host, Url};
+use url::Url;
 
 use super::wire::Wire;
 use crate::config::{Env, Llm, Provider};
 use crate::error::{Error, Result};
+use crate::util::is_loopback;
 
 const OPENAI_KEY: &str = "OPENAI_API_KEY";
 const OPENAI_BASE: &str = "OPENAI_BASE_URL";
@@ -66,12 +67,7 @@ impl Endpoint {
     }
 
     pub fn is_loopback(&self) -> bool {
-        match self.url.host() {
-            Some(Host::Domain(name)) => name == "localhost",
-            Some(Host::Ipv4(address)) => address.is_loopback(),
-            Some(Host::Ipv6(address)) => address.is_loopback(),
-            None => false,
-        }
+        is_loopback(&self.url)
     }
 
     /// Providers quote the key that they refuse.

@@ -1,7 +1,7 @@
 //! Conversations in SQLite: one row for each turn, holding only what that turn added to its chat.
 
-use std::fs::{DirBuilder, File, Permissions};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
@@ -13,7 +13,7 @@ use super::{Metadata, RunFolder, Transcript};
 use crate::config::Location;
 use crate::conversation::Message;
 use crate::error::{Context, Error, Result};
-use crate::util::blocking;
+use crate::util::{blocking, create_private};
 
 /// `user_version` counts how many of these a database has had. Add to the end, and never edit one.
 const MIGRATIONS: &[&str] = &["
@@ -194,7 +194,7 @@ fn messages_of(turns: &[Turn]) -> Outcome<Vec<Message>> {
 }
 
 fn open(path: &Path) -> Outcome<Connection> {
-    path.parent().map_or(Ok(()), |folder| DirBuilder::new().recursive(true).mode(0o700).create(folder))?;
+    path.parent().map_or(Ok(()), create_private)?;
     // SQLite gives its journal the mode of this file. Closing a descriptor of a file that is already there would
     // release this process's locks on it. If it cannot be made, SQLite says why.
     let _ = File::options().write(true).create_new(true).mode(0o600).open(path);

@@ -4,7 +4,7 @@ use std::io;
 
 use super::docker::Engine;
 use super::{Image, MANAGED_BY};
-use crate::config::{Env, Execution, Settings};
+use crate::config::{Env, Execution};
 use crate::error::{Error, Result};
 use crate::event::Reporter;
 
@@ -75,10 +75,6 @@ pub async fn is_present(env: &Env, name: &str) -> bool {
 }
 
 /// The configured image on the local Docker engine, built or pulled if it is absent.
-pub async fn ensure(settings: &Settings, reporter: &Reporter) -> Result<Image> {
-    provide(&Engine::connect(&settings.env).await?, &settings.config.execution, None, reporter).await
-}
-
 pub async fn provide(
     engine: &Engine,
     execution: &Execution,

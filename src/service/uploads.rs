@@ -9,7 +9,7 @@ use axum::body::Body;
 
 use super::archive;
 use crate::error::{Context, Error, Result};
-use crate::util::blocking;
+use crate::util::{blocking, free_bytes};
 use crate::workspace::{Entry, IGNORE_FILE, Kind, Tree, remove_tree};
 
 /// From its last use.
@@ -38,8 +38,7 @@ impl Uploads {
     /// The most bytes that an upload may have now.
     pub fn limit(&self) -> u64 {
         // A run copies its workspace once more, and its record needs room too.
-        let disk = rustix::fs::statvfs(&self.root).ok().filter(|disk| disk.f_blocks > 0);
-        disk.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize) / 3).min(self.limit)
+        (free_bytes(&self.root) / 3).min(self.limit)
     }
 
     /// Returns the upload's id.

@@ -11,6 +11,7 @@ use super::changes::{Change, Changes};
 use super::entry::{Item, Kind, shown};
 use crate::config::InitMode;
 use crate::error::{Context, Result};
+use crate::util::is_obeyed;
 
 /// Larger files are only named.
 const LARGEST_TEXT: u64 = 8 * bytesize::MIB;
@@ -66,8 +67,7 @@ fn text(side: Option<&Item>, open: impl FnOnce(&Item) -> Result<File>) -> Result
 fn visible(text: &str) -> String {
     let mut result = String::with_capacity(text.len());
     for (at, c) in text.char_indices() {
-        let is_layout = c == '\n' || c == '\t' || text[at..].starts_with("\r\n");
-        if !is_layout && (c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')) {
+        if is_obeyed(c) && !text[at..].starts_with("\r\n") {
             result.extend(c.escape_default());
         } else {
             result.push(c);

@@ -11,7 +11,7 @@ use super::manifest::MANIFEST;
 use super::remove::remove_tree;
 use crate::config::{RUNTIME_DIR, Settings};
 use crate::error::{Error, Result};
-use crate::util::{blocking, new_id};
+use crate::util::{blocking, free_bytes, new_id};
 
 pub(super) struct Scratch {
     pub path: PathBuf,
@@ -51,8 +51,7 @@ impl Scratch {
     }
 
     pub fn free_bytes(&self) -> u64 {
-        let known = rustix::fs::statvfs(&self.path).ok().filter(|disk| disk.f_blocks > 0);
-        known.map_or(u64::MAX, |disk| disk.f_bavail.saturating_mul(disk.f_frsize))
+        free_bytes(&self.path)
     }
 
     /// Returns the folders that only root can empty, or `None` if another process still uses the snapshot.

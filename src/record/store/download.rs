@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -16,7 +15,7 @@ use super::bucket::{self, Bucket};
 use crate::config::{Env, Location};
 use crate::error::{Context, Error, Result};
 use crate::record::{BATCH_SUMMARY, RunFolder};
-use crate::util::blocking;
+use crate::util::{blocking, create_private, free_bytes};
 
 const MOST_OBJECTS: usize = 500_000;
 const OBJECTS_AT_ONCE: usize = 16;
@@ -69,7 +68,7 @@ pub async fn fetch_only(
     };
     let (bucket, folder) = (Bucket::open(address, env).await?, cached(address, env)?);
     let objects = list(&bucket, &wanted).await?;
-    create_private(&folder)?;
+    create_private(&folder).with_context(|| format!("cannot make {}", folder.display()))?;
     mirror(&bucket, objects, &folder, &wanted).await.map(|()| folder)
 }
 
@@ -144,7 +143,7 @@ async fn list(bucket: &Bucket, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result
 /// Makes the `wanted` files under `root` equal to `objects`.
 async fn mirror(bucket: &Bucket, objects: Objects, root: &Path, wanted: &(dyn Fn(&str) -> bool + Sync)) -> Result<()> {
     let (folder, parent) = (root.to_owned(), root.parent().unwrap_or(root));
-    create_private(parent)?;
+    create_private(parent).with_context(|| format!("cannot make {}", parent.display()))?;
     let mut missing = objects;
     for (path, facts) in blocking(move || Ok(files_under(&folder))).await? {
         let relative = path.strip_prefix(root).unwrap_or(&path);
@@ -155,8 +154,7 @@ async fn mirror(bucket: &Bucket, objects: Objects, root: &Path, wanted: &(dyn Fn
         }
     }
     let needed = missing.values().fold(0, |sum: u64, object| sum.saturating_add(object.size));
-    let disk = rustix::fs::statvfs(parent).ok().filter(|disk| disk.f_blocks > 0);
-    if disk.is_some_and(|disk| needed > disk.f_bavail.saturating_mul(disk.f_frsize)) {
+    if needed > free_bytes(parent) {
         return Err(too_much(bucket, format!("its {} do not fit in {}", ByteSize(needed), parent.display())));
     }
     let downloads = stream::iter(missing).map(Ok).try_for_each_concurrent(OBJECTS_AT_ONCE, |(relative, object)| {
@@ -186,13 +184,8 @@ async fn download(bucket: &Bucket, object: ObjectMeta, path: PathBuf, scratch: &
     }
     file.flush().await.with_context(unwritable)?;
     file.into_std().await.set_modified(object.last_modified.into()).with_context(unwritable)?;
-    path.parent().map(create_private).transpose()?;
+    path.parent().map_or(Ok(()), create_private).with_context(unwritable)?;
     draft.persist(&path).with_context(unwritable)
-}
-
-fn create_private(folder: &Path) -> Result<()> {
-    let created = fs::DirBuilder::new().recursive(true).mode(0o700).create(folder);
-    created.with_context(|| format!("cannot make {}", folder.display()))
 }
 
 fn too_much(bucket: &Bucket, why: String) -> Error {

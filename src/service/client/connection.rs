@@ -9,7 +9,7 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufRead, AsyncReadExt};
 use tokio::sync::OnceCell;
 use tokio_util::io::StreamReader;
-use url::{Host, Url};
+use url::Url;
 
 use crate::config::Env;
 use crate::error::{Context, Error, ErrorKind, Result, describe};
@@ -17,6 +17,7 @@ use crate::event::Reporter;
 use crate::service::TOKEN;
 use crate::service::resources::Work;
 use crate::service::status::View;
+use crate::util::is_loopback;
 
 /// Long enough for an upgrade.
 const PATIENCE: Duration = Duration::from_secs(600);
@@ -145,12 +146,7 @@ impl Server {
     fn connect(&self) -> Result<Client> {
         // A redirect could lead the workspace elsewhere.
         let mut builder = Client::builder().redirect(redirect::Policy::none()).connect_timeout(Duration::from_secs(10));
-        let is_local = self.url.host().is_some_and(|host| match host {
-            Host::Domain(name) => name == "localhost",
-            Host::Ipv4(address) => address.is_loopback(),
-            Host::Ipv6(address) => address.is_loopback(),
-        });
-        if is_local {
+        if is_loopback(&self.url) {
             builder = builder.no_proxy();
         }
         if self.url.scheme() == "http" {
