@@ -27,6 +27,8 @@ pub fn sandbox_image() -> String {
 
 pub struct Namespace {
     pub name: String,
+    /// For the caches and settings of `kubectl` and `helm`.
+    home: tempfile::TempDir,
 }
 
 impl Default for Namespace {
@@ -37,7 +39,8 @@ impl Default for Namespace {
 
 impl Namespace {
     pub fn new() -> Self {
-        let namespace = Self { name: format!("test-{:.12}", uuid::Uuid::new_v4().simple().to_string()) };
+        let name = format!("test-{:.12}", uuid::Uuid::new_v4().simple().to_string());
+        let namespace = Self { name, home: tempfile::tempdir().unwrap() };
         namespace.kubectl(&["create", "namespace", &namespace.name]);
         namespace
     }
@@ -52,7 +55,8 @@ impl Namespace {
     /// `kubectl` or `helm`, aimed at this namespace.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env("KUBECONFIG", kubeconfig()).args(["--namespace", &self.name]).stdin(Stdio::null());
+        command.env("HOME", self.home.path()).env("KUBECONFIG", kubeconfig());
+        command.args(["--namespace", &self.name]).stdin(Stdio::null());
         command
     }
 
