@@ -1,15 +1,14 @@
-# `make demo` and `make test` do all their own set-up. PROFILE=dev builds faster and runs slower.
-PROFILE ?= release
-FARADAY := target/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))/faraday
+# `make demo` and `make test` do all their own set-up. They share one debug build, which is the quick one to make.
 BASE_IMAGE := debian:bookworm-slim
 VENV := target/venv
 # Harbor's validator needs Python 3.12.
 PYTHON ?= $(shell for python in python3.13 python3.12 python3; do $$python -c '' 2>/dev/null && echo $$python && break; done)
 
-.PHONY: demo test lint format bench generate build base-image install-local
+.PHONY: demo test lint format bench generate release base-image install-local
 
-demo: build
-	@examples/demo/run $(FARADAY)
+demo:
+	cargo build --locked
+	@examples/demo/run target/debug/faraday
 
 test: $(VENV)/installed
 	@tests/run
@@ -25,19 +24,19 @@ format: $(VENV)/installed
 	cargo fmt
 	$(VENV)/bin/ruff format
 
-bench: build base-image
-	$(PYTHON) benches/run.py --binary $(FARADAY) $(WORKLOADS)
+bench: release base-image
+	$(PYTHON) benches/run.py --binary target/release/faraday $(WORKLOADS)
 
 # Rewrites the files that are made from the code: the config's JSON Schema and the CRDs.
 generate:
 	FARADAY_GENERATE=1 cargo test --test it committed
 
 # Builds both images, and installs the service on the current kind or minikube cluster.
-install-local: build base-image
-	deploy/install-local $(FARADAY)
+install-local: release base-image
+	deploy/install-local target/release/faraday
 
-build:
-	cargo build --locked --profile $(PROFILE)
+release:
+	cargo build --locked --release
 
 # Where no registry can be reached, the base image is made from Debian's packages.
 base-image:
