@@ -15,9 +15,10 @@ EXPOSE 8080
 ENTRYPOINT ["faraday"]
 CMD ["serve", "--listen", "0.0.0.0:8080"]
 
-# Its context is a folder that holds the binary.
+# Its context is a folder that holds only the binary. It names no file, because a builder without BuildKit also
+# runs this stage on its way to the last one, in a context that has no binary.
 FROM runtime AS prebuilt
-COPY faraday /usr/local/bin/faraday
+COPY . /usr/local/bin/
 
 # Debian keeps a current Rust under these names. Cargo checks it against the package's rust-version.
 FROM debian:bookworm-slim AS toolchain
