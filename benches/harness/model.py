@@ -35,7 +35,7 @@ def bash(code: str) -> Turn:
 
 
 class Model(ThreadingHTTPServer):
-    """Speaks Responses to Faraday and the original, and Chat Completions to mini-swe-agent."""
+    """Speaks Responses to Faraday and the original, and Chat Completions to mini-swe-agent and Inspect."""
 
     request_queue_size = 1024
 
@@ -88,15 +88,22 @@ def _responses(request: bytes, call_id: str, turn: Turn | None) -> Json:
 
 
 def _chat(request: bytes, call_id: str, turn: Turn | None) -> Json:
-    # mini-swe-agent has one tool, and answers by printing a word with it.
     if turn:
-        command = turn.arguments["bash_code"]
+        message = _bash_message(call_id, turn.arguments["bash_code"])
     else:
-        command = f"cat <<'END'\n{SUBMIT}\n{json.loads(request)['messages'][-1]['content']}\nEND"
-    function = {"name": "bash", "arguments": json.dumps({"command": command})}
-    message = {"role": "assistant", "tool_calls": [{"id": call_id, "type": "function", "function": function}]}
+        result = json.loads(request)["messages"][-1]["content"]
+        message = {"role": "assistant", "content": result}
+        if SUBMIT.encode() in request:
+            # mini-swe-agent takes an answer only from a command that prints this word.
+            message = _bash_message(call_id, f"cat <<'END'\n{SUBMIT}\n{result}\nEND")
+    choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
     usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
-    return {"id": "chat", "choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}], "usage": usage}
+    return {"id": "chat", "model": "scripted", "choices": [choice], "usage": usage}
+
+
+def _bash_message(call_id: str, command: str) -> Json:
+    function = {"name": "bash", "arguments": json.dumps({"command": command})}
+    return {"role": "assistant", "tool_calls": [{"id": call_id, "type": "function", "function": function}]}
 
 
 class _Handler(BaseHTTPRequestHandler):

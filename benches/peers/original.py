@@ -1,4 +1,4 @@
-"""Runs a prompt through the SDK of faradayai: PROMPT QUERIES AT_ONCE. Prints one JSON list of the answers."""
+"""Runs a job through the SDK of faradayai, which finds the source and the image in faraday.yaml."""
 
 import asyncio
 import contextlib
@@ -21,12 +21,12 @@ async def ask(prompt: str) -> str:
         await agent.cleanup()
 
 
-def main(prompt: str, queries: str, at_once: str) -> None:
+def main(prompt: str, queries: int, at_once: int, **_: str) -> None:
     # Its model calls block the event loop, so threads are faster than tasks.
-    with open(os.devnull, "w") as null, contextlib.redirect_stdout(null), ThreadPoolExecutor(int(at_once)) as pool:
-        answers = list(pool.map(lambda _: asyncio.run(ask(prompt)), range(int(queries))))
+    with open(os.devnull, "w") as null, contextlib.redirect_stdout(null), ThreadPoolExecutor(at_once) as pool:
+        answers = list(pool.map(lambda _: asyncio.run(ask(prompt)), range(queries)))
     print(json.dumps(answers), file=sys.__stdout__)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main(**json.loads(sys.argv[1]))

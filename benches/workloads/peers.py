@@ -1,12 +1,12 @@
-"""Faraday beside the original and mini-swe-agent: the same image, model and commands, on a private copy."""
+"""Faraday beside its peers: the same image, model and commands, on a private copy."""
 
 import json
 import re
 import shutil
 import subprocess
 import uuid
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
@@ -14,7 +14,6 @@ from harness import REPOSITORY, Bench, Figure, Outcome, Project, Unavailable, ba
 from harness.chart import bar_chart
 from harness.figure import TIMES
 
-ORIGINAL, MINI = "faradayai 0.1.41", "mini-swe-agent 2.4.6"
 DRIVERS = REPOSITORY / "benches/peers"
 RESULTS = REPOSITORY / "target/bench"
 # The count is right only if every call ran, in a copy that no other query shares.
@@ -26,7 +25,7 @@ NOTE, COUNT = bash(f"echo call >> {LOG}"), bash(f"wc -l {LOG}")
 class Case:
     name: str
     lead: float
-    """How many times faster than the better peer Faraday is to be."""
+    """How many times faster than the best peer Faraday is to be."""
     calls: int = 1
     queries: int = 1
     small_files: int = 0
@@ -43,6 +42,53 @@ CASES = [
 QUICK_CASES = [Case("2 queries of 2 calls", 2, calls=2, queries=2, small_files=10, large_files=1)]
 
 
+@dataclass(frozen=True)
+class Peer:
+    package: str
+    version: str
+    driver: str
+    """A script in benches/peers. Its argument is the job as JSON, and its last line a JSON list of the answers."""
+    extra_packages: Sequence[str] = ()
+    env: dict[str, str] = field(default_factory=dict)
+    needs: dict[str, str] = field(default_factory=dict)
+    """The oldest version that it accepts of each of `DOCKER_PARTS`."""
+
+    @property
+    def name(self) -> str:
+        return f"{self.package} {self.version}"
+
+
+ENGINE, COMPOSE = "Docker Engine", "the Compose plugin"
+DOCKER_PARTS = {ENGINE: ["version", "--format", "{{.Server.Version}}"], COMPOSE: ["compose", "version", "--short"]}
+PEERS = [
+    Peer("faradayai", "0.1.41", "original.py"),
+    Peer(
+        "mini-swe-agent", "2.4.6", "mini.py", env={"LITELLM_LOCAL_MODEL_COST_MAP": "True", "MSWEA_SILENT_STARTUP": "1"}
+    ),
+    Peer(
+        "inspect-ai",
+        "0.3.299",
+        "inspect_eval.py",
+        extra_packages=["openai"],
+        env={"INSPECT_DOCKER_CLI_CONCURRENCY": str(AT_ONCE)},
+        # Inspect starts on 24.0.6, but demands these to mount the source, which is its fast way to a copy.
+        needs={ENGINE: "25.0", COMPOSE: "2.24"},
+    ),
+]
+
+
+def numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)]
+
+
+def unmet_need(peer: Peer) -> str | None:
+    for part, oldest in peer.needs.items():
+        found = subprocess.run(["docker", *DOCKER_PARTS[part]], capture_output=True, text=True).stdout.strip()
+        if numbers(found) < numbers(oldest):
+            return f"needs {part} {oldest} or newer, and found {found or 'none'}"
+    return None
+
+
 def find_python() -> Path:
     """The original needs 3.12."""
     candidates = [
@@ -55,18 +101,20 @@ def find_python() -> Path:
     raise Unavailable("needs Python 3.12")
 
 
-def install(peer: str) -> Path:
-    venv = RESULTS / peer.replace(" ", "-")
+def install(peer: Peer) -> Path:
+    venv = RESULTS / f"{peer.package}-{peer.version}"
     if not (venv / "installed").exists():
         execute([find_python(), "-m", "venv", "--clear", venv])
-        execute([venv / "bin/pip", "install", peer.replace(" ", "==")])
+        execute([venv / "bin/pip", "install", f"{peer.package}=={peer.version}", *peer.extra_packages])
         (venv / "installed").touch()
     return venv / "bin/python"
 
 
 class Race:
-    def __init__(self, bench: Bench, case: Case, watch_memory: bool = False) -> None:
+    def __init__(self, bench: Bench, case: Case, peers: list[Peer], watch_memory: bool = False) -> None:
         self.bench, self.case, self.watch_memory = bench, case, watch_memory
+        self.runners: dict[str, Callable[[], Outcome]] = {"Faraday": self.faraday}
+        self.runners |= {peer.name: partial(self.peer, peer) for peer in peers}
         self.source = bench.project().folder
         (self.source / "log").write_text("call\n")
         bench.fill(self.source, case.small_files, case.large_files)
@@ -91,23 +139,23 @@ class Race:
         self.check([json.loads(result.read_text())["solution"] for result in results])
         return outcome
 
-    def original(self) -> Outcome:
-        project = self.project()
-        return self.peer(ORIGINAL, "original.py", project.folder, project.env)
-
-    def mini(self) -> Outcome:
-        env = self.project().env | {"LITELLM_LOCAL_MODEL_COST_MAP": "True", "MSWEA_SILENT_STARTUP": "1"}
-        label = f"faraday-bench={uuid.uuid4().hex}"
+    def peer(self, peer: Peer) -> Outcome:
+        project, label = self.project(), f"faraday-bench={uuid.uuid4().hex}"
+        job = {
+            "prompt": self.prompt,
+            "queries": self.case.queries,
+            "at_once": AT_ONCE,
+            "source": str(self.source),
+            "image": self.bench.image,
+            "label": label,
+        }
+        command: list[str | Path] = [install(peer), DRIVERS / peer.driver, json.dumps(job)]
         try:
-            return self.peer(MINI, "mini.py", self.source, env, self.bench.image, label)
+            outcome = execute(command, project.folder, project.env | peer.env, watch_memory=self.watch_memory)
         finally:
-            # It leaves its containers to stop in the background, which is not counted against it.
+            # mini-swe-agent leaves its containers to stop in the background, which is not counted against it.
             left = execute(["docker", "ps", "--all", "--quiet", "--filter", f"label={label}"]).stdout.split()
             subprocess.run(["docker", "rm", "--force", *left], capture_output=True)
-
-    def peer(self, name: str, driver: str, cwd: Path, env: dict[str, str], *more: str) -> Outcome:
-        arguments = [self.prompt, str(self.case.queries), str(AT_ONCE), *more]
-        outcome = execute([install(name), DRIVERS / driver, *arguments], cwd, env, watch_memory=self.watch_memory)
         self.check(json.loads(outcome.stdout.splitlines()[-1]))
         return outcome
 
@@ -119,26 +167,34 @@ class Race:
         return seconds
 
     def seconds(self, rounds: int) -> dict[str, float]:
-        runners = {"Faraday": self.faraday, ORIGINAL: self.original, MINI: self.mini}
-        timers = [partial(lambda runner: runner().seconds, runner) for runner in runners.values()]
-        return dict(zip([*runners, "bare Docker"], medians(rounds, *timers, self.bare_docker), strict=True))
+        timers = [partial(lambda runner: runner().seconds, runner) for runner in self.runners.values()]
+        return dict(zip([*self.runners, "bare Docker"], medians(rounds, *timers, self.bare_docker), strict=True))
+
+    def peak_mb(self) -> dict[str, float]:
+        return {name: runner().peak_mb for name, runner in self.runners.items()}
 
 
 def against_peers(name: str, figures: dict[str, float], unit: str, wanted_lead: float) -> Figure:
-    lead = min(figures[ORIGINAL], figures[MINI]) / figures["Faraday"]
+    lead = min(figures[peer.name] for peer in PEERS if peer.name in figures) / figures["Faraday"]
     each = ", ".join(f"{who} {show(value, unit)}" for who, value in figures.items())
-    target = f"{wanted_lead:g}{TIMES} better than the better peer"
+    target = f"{wanted_lead:g}{TIMES} better than the best peer"
     return Figure.judged(name, f"{lead:.1f}{TIMES} better: {each}", target, lead >= wanted_lead)
 
 
 def run(bench: Bench) -> Iterator[Figure]:
+    _ = bench.image  # Says so if there is no Docker to ask for its version.
+    peers = []
+    for peer in PEERS:
+        if reason := unmet_need(peer):
+            yield Figure(peer.name, reason, "", "not run")
+        else:
+            peers.append(peer)
+
     # This goes first, since it also warms the file cache for everyone.
-    race = Race(bench, CASES[0], watch_memory=True)
-    memory = {"Faraday": race.faraday().peak_mb, ORIGINAL: race.original().peak_mb, MINI: race.mini().peak_mb}
-    yield against_peers("Peak memory, one query", memory, "MB", 4)
+    yield against_peers("Peak memory, one query", Race(bench, CASES[0], peers, watch_memory=True).peak_mb(), "MB", 4)
 
     times = {}
     for case in bench.size(CASES, QUICK_CASES):
-        times[case.name] = Race(bench, case).seconds(rounds=bench.size(3, 1) if case.queries == 1 else 1)
+        times[case.name] = Race(bench, case, peers).seconds(rounds=bench.size(3, 1) if case.queries == 1 else 1)
         yield against_peers(case.name, times[case.name], "s", case.lead)
     (RESULTS / "peers.svg").write_text(bar_chart("Time from start to exit (shorter is better)", times, "s"))
