@@ -134,7 +134,9 @@ impl Pod {
         }
         let found = self.cluster.api.get_pod(&self.name).await;
         let found = found.inspect_err(|_| lock(&self.outage).node_silent_since = None)?;
-        Ok(self.death().or_else(|| Sighting { is_gone: found.is_none(), pod: found.map(Arc::new) }.death()))
+        Ok(self
+            .death()
+            .or_else(|| Sighting { is_gone: found.is_none(), pod: found.map(Arc::new), event: None }.death()))
     }
 }
 

@@ -4,9 +4,9 @@ use std::collections::{HashMap, HashSet};
 use std::sync::{Arc, Mutex, OnceLock};
 
 use futures::StreamExt;
+use futures::future::ready;
 use k8s_openapi::api::core::v1::{Event, Pod};
 use kube::ResourceExt;
-use kube::runtime::reflector::{self, Store};
 use kube::runtime::{WatchStreamExt, watcher};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -24,6 +24,8 @@ const RENEWAL: u32 = 25;
 pub struct Sighting {
     pub pod: Option<Arc<Pod>>,
     pub is_gone: bool,
+    /// The last that its node has said of it.
+    pub event: Option<Arc<Event>>,
 }
 
 /// By the image's name, as nodes have told them for our own pods.
@@ -34,7 +36,7 @@ pub struct Watch {
     api: Api,
     sightings: Arc<Sightings>,
     digests: Arc<Digests>,
-    events: OnceLock<(Store<Event>, AbortOnDropHandle<()>)>,
+    events: OnceLock<AbortOnDropHandle<()>>,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -92,20 +94,30 @@ impl Watch {
 
     /// What the node last said of a pod that it is slow to start. Events are watched only from the first such question.
     pub fn latest_event(&self, name: &str) -> Option<String> {
-        let (events, _) = self.events.get_or_init(|| {
-            let (events, writer) = reflector::store();
+        self.events.get_or_init(|| {
             let config = watcher::Config::default().fields("involvedObject.kind=Pod").timeout(RENEWAL);
-            let changes = watcher(self.api.of::<Event>(), config).default_backoff().reflect(writer);
-            (events, AbortOnDropHandle::new(tokio::spawn(changes.for_each(async |_| ()))))
+            let events = watcher(self.api.of::<Event>(), config).default_backoff().applied_objects();
+            let sightings = self.sightings.clone();
+            AbortOnDropHandle::new(tokio::spawn(events.for_each(move |event| {
+                event.into_iter().for_each(|event| note(&sightings, event));
+                ready(())
+            })))
         });
-        let is_from_node = |event: &Event| event.reporting_component.as_deref() == Some("kubelet");
-        let of_pod = events.state().into_iter().filter(|event| event.involved_object.name.as_deref() == Some(name));
-        // Within one second, the names tell the order.
-        let latest = of_pod
-            .filter(|event| is_from_node(event))
-            .max_by_key(|event| (event.last_timestamp.clone(), event.metadata.name.clone()))?;
+        let latest = lock(&self.sightings).get(name)?.borrow().event.clone()?;
         let explains = latest.type_.as_deref() == Some("Warning") || latest.reason.as_deref() == Some("Pulling");
         latest.message.clone().filter(|_| explains)
+    }
+}
+
+/// Keeps one event for each pod that is still there. A large batch leaves tens of thousands.
+fn note(sightings: &Sightings, event: Event) {
+    let is_from_node = event.reporting_component.as_deref() == Some("kubelet");
+    let sighting = event.involved_object.name.as_ref().and_then(|pod| lock(sightings).get(pod).cloned());
+    let Some(sighting) = sighting.filter(|_| is_from_node) else { return };
+    // Within one second, the names tell the order.
+    let order = |event: &Event| (event.last_timestamp.clone(), event.metadata.name.clone());
+    if sighting.borrow().event.as_deref().is_none_or(|latest| order(latest) <= order(&event)) {
+        sighting.send_modify(|sighting| sighting.event = Some(event.into()));
     }
 }
 
@@ -143,7 +155,7 @@ impl Recorder {
         if !sighting.is_closed() {
             lock(&self.digests).extend(status::image_digest(&pod));
         }
-        sighting.send_replace(Sighting { pod: Some(pod.into()), is_gone });
+        sighting.send_modify(|sighting| (sighting.pod, sighting.is_gone) = (Some(pod.into()), is_gone));
         if is_gone {
             sightings.remove(&name);
         }
