@@ -18,6 +18,8 @@ use crate::util::name_some;
 
 /// Below the idle limit of common load balancers, which drop a connection without a word.
 const LONGEST_IDLE: Duration = Duration::from_secs(30);
+/// Until a reply begins. A connection that has died without a word would otherwise be waited on for ever.
+const LONGEST_SILENCE: Duration = Duration::from_secs(35);
 
 pub struct Access {
     pub client: Client,
@@ -113,6 +115,7 @@ fn build_client(config: Config) -> kube::Result<Client> {
         .pool_idle_timeout(LONGEST_IDLE)
         .build(config.rustls_https_connector_with_connector(connector)?);
     let service = ServiceBuilder::new()
+        .map_future(unless_silent)
         .layer(config.base_uri_layer())
         .retry(RetryPolicy::server_retry())
         .option_layer(config.auth_layer()?)
@@ -120,4 +123,8 @@ fn build_client(config: Config) -> kube::Result<Client> {
         .map_err(BoxError::from)
         .service(http);
     Ok(Client::new(service, config.default_namespace))
+}
+
+async fn unless_silent<T>(reply: impl Future<Output = Result<T, BoxError>>) -> Result<T, BoxError> {
+    tokio::time::timeout(LONGEST_SILENCE, reply).await?
 }
