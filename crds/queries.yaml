@@ -170,6 +170,10 @@ spec:
               answer:
                 description: Of a long answer, the start and the end. The run folder has the whole.
                 type: string
+              arrival:
+                description: Of two queries that were created in the same second, the one with the lower number came first.
+                format: int64
+                type: integer
               chatId:
                 description: Give this as `chatId` to ask a follow-up.
                 type: string

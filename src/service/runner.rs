@@ -62,7 +62,7 @@ pub fn start(service: &Arc<Service>, query: Arc<Query>, may_overflow: bool) {
     let room = if may_overflow { Ok(()) } else { service.check_room() };
     let place = room.map(|()| service.queue.join(&identity.chat_id));
     let live = Arc::new(Live {
-        owner: query.batch_id().unwrap_or(query.id()).into(),
+        owner: query.batch().map_or(query.id(), |batch| &batch.uid).into(),
         cancel: CancellationToken::new(),
         ended: CancellationToken::new(),
         notices: broadcast::Sender::new(64),
@@ -84,8 +84,8 @@ impl Task {
     async fn drive(self, place: Result<Place>) {
         let Self { service, query, live, identity } = &self;
         let arrived = Instant::now();
-        let status =
-            QueryStatus { chat_id: Some(identity.chat_id.clone()), ..query.status.clone().unwrap_or_default() };
+        let (chat_id, arrival) = (Some(identity.chat_id.clone()), query.arrival());
+        let status = QueryStatus { chat_id, arrival, ..query.status.clone().unwrap_or_default() };
         let mut report = Report { status, written: query.progress().map(|progress| progress.phase) };
 
         let note = service.policy.settings.env.path(format!("outcome-{}.json", query.id()));
@@ -122,7 +122,12 @@ impl Task {
                 return Some(session);
             }
             Ok(None) => report.status.progress.advance(Reason::Cancelled, "the query was cancelled before it started"),
-            Err(error) => report.status.progress.advance(Reason::of(&error), &error.with_remedy()),
+            Err(error) => {
+                // A full claim shows as whichever write came first, with a remedy that is meant for a laptop.
+                let is_refusal = error.kind == ErrorKind::Usage;
+                let error = self.service.check_claim().err().filter(|_| !is_refusal).unwrap_or(error);
+                report.status.progress.advance(Reason::of(&error), &error.with_remedy());
+            }
         }
         None
     }
@@ -137,8 +142,11 @@ impl Task {
             self.write(report).await;
             live.cancel.run_until_cancelled(place.called()).await;
         }
-        if live.cancel.is_cancelled() && !service.folder_of(query).exists() {
-            return Ok(None);
+        if !service.folder_of(query).exists() {
+            if live.cancel.is_cancelled() {
+                return Ok(None);
+            }
+            service.check_claim()?;
         }
 
         // What a run waits for, such as a pod that cannot be scheduled, is copied up to the Query.
@@ -222,7 +230,7 @@ impl Task {
     }
 
     async fn write(&self, report: &mut Report) -> bool {
-        match self.service.queries.report(&self.query, None, report.written, &report.status).await {
+        match self.service.queries.report(&self.query, report.written, &report.status).await {
             Ok(()) => report.written = Some(report.status.progress.phase),
             Err(kube::Error::Api(gone)) if gone.is_not_found() => {}
             Err(error) => {

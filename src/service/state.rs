@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use bytesize::ByteSize;
 use kube::api::{ListParams, Patch, PatchParams};
 use kube::runtime::events::{Event, EventType, Recorder};
 use kube::runtime::reflector::store::Writer;
@@ -28,6 +29,10 @@ use crate::error::{Context, Error, Result};
 use crate::record::RunFolder;
 use crate::record::store::Store;
 use crate::sandbox::kubernetes;
+use crate::util::free_bytes;
+
+/// What is left of the claim for the runs under way, once no new one starts.
+const RESERVE: ByteSize = ByteSize::mib(64);
 
 pub struct Service {
     pub policy: Policy,
@@ -38,7 +43,7 @@ pub struct Service {
     pub leftovers: Leftovers,
     pub workspaces: Workspaces,
     pub metrics: Metrics,
-    /// Says that some snapshot may no longer be needed.
+    /// Says that some work may have ended.
     pub untidy: Notify,
     /// The queries that have a task here, by their ids.
     live: Mutex<HashMap<String, Arc<Live>>>,
@@ -98,6 +103,21 @@ impl Service {
             .hint("try again later, or use a Batch, which takes only a few places at a time"))
     }
 
+    pub fn check_claim(&self) -> Result<()> {
+        let free = ByteSize(free_bytes(&self.policy.settings.env.cwd));
+        if free >= RESERVE {
+            return Ok(());
+        }
+        Err(Error::setup(format!("the service's claim is full: {free} are free")).hint(
+            "its operator must remove old runs or raise persistence.size: see \"Making room\" in docs/service.md",
+        ))
+    }
+
+    pub fn batch_of(&self, query: &Query) -> Option<Arc<Batch>> {
+        let owner = query.batch()?;
+        self.batches.get(&owner.name).filter(|batch| batch.id() == owner.uid)
+    }
+
     /// Where a query is run. The name follows from the resource alone, so that a restart finds it again.
     pub fn folder_of(&self, query: &Query) -> RunFolder {
         let created = query.creation_timestamp().map(|time| time.0).unwrap_or_default().strftime("%Y%m%d%H%M%S");
@@ -151,19 +171,9 @@ impl<K: Work> Resources<K> {
         self.api.patch_metadata(name, &PatchParams::default(), &patch).await.map(drop)
     }
 
-    /// Writes to that very object and to no later namesake; given a `version`, only if it is still at that.
-    /// An Event marks a phase that is not the one `before`.
-    pub async fn report(
-        &self,
-        work: &K,
-        version: Option<String>,
-        before: Option<Phase>,
-        status: &K::Status,
-    ) -> kube::Result<()> {
-        let mut patch = json!({"metadata": {"uid": work.id()}, "status": status});
-        if let Some(version) = version {
-            patch["metadata"]["resourceVersion"] = version.into();
-        }
+    /// Writes to that very object and to no later namesake. An Event marks a phase that is not the one `before`.
+    pub async fn report(&self, work: &K, before: Option<Phase>, status: &K::Status) -> kube::Result<()> {
+        let patch = json!({"metadata": {"uid": work.id()}, "status": status});
         self.api.patch_status(&work.name_any(), &PatchParams::default(), &Patch::Merge(patch)).await?;
         if before != Some(status.as_ref().phase) {
             self.announce(work, status.as_ref());

@@ -14,6 +14,13 @@ const LONGEST_ANSWER: usize = 16_000;
 /// An Event's note may have 1,024 bytes.
 const LONGEST_MESSAGE: usize = 950;
 
+/// The letters of [`BatchStatus::runs`].
+pub const RUNNING: char = 'R';
+pub const SUCCEEDED: char = 'S';
+pub const PASSED: char = 'P';
+pub const FAILED: char = 'F';
+pub const CANCELLED: char = 'C';
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Phase {
     #[default]
@@ -128,6 +135,8 @@ pub struct QueryStatus {
     pub answer: Option<String>,
     /// Give this as `chatId` to ask a follow-up.
     pub chat_id: Option<String>,
+    /// Of two queries that were created in the same second, the one with the lower number came first.
+    pub arrival: Option<i64>,
     /// The run folder, on the service's claim or in the object store.
     pub location: Option<String>,
     /// Requests to the model.

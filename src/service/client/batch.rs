@@ -19,7 +19,7 @@ use crate::record::{RunResult, Status};
 use crate::run::Finished;
 use crate::run::batch::{Audience, Plan, Row, RunState, Summary};
 use crate::service::resources::{Batch, BatchSpec, Item, Verify, Workspace, item_of, query_name};
-use crate::service::status::{Offer, Reason};
+use crate::service::status::{BatchStatus, CANCELLED, Offer, Progress, RUNNING, Reason};
 use crate::util::new_id;
 use crate::workspace::Origin;
 
@@ -112,12 +112,12 @@ impl Server {
 
         let look = |pause| async move {
             tokio::time::sleep(pause).await;
-            self.status::<Batch>(name, notices).await.flatten()
+            self.status::<Batch>(name, notices).await
         };
         let mut looking = Box::pin(look(Duration::ZERO));
-        let (mut following, mut started, mut next, mut ending) = (FuturesUnordered::new(), 0, 0, None);
+        let (mut following, mut status, mut next) = (FuturesUnordered::new(), BatchStatus::default(), 0);
         loop {
-            while next < started && following.len() < FOLLOWED_AT_ONCE {
+            while next < status.runs.len().min(plan.len()) && following.len() < FOLLOWED_AT_ONCE {
                 summary.runs[next].status = RunState::Running;
                 audience.row(&summary.runs[next]);
                 following.push(follow(next));
@@ -125,22 +125,28 @@ impl Server {
             }
             tokio::select! {
                 Some((index, followed)) = following.next() => {
-                    record(&mut summary.runs[index], followed?);
+                    // A query that is deleted after its end was not cancelled.
+                    let has_ended = status.runs.get(index..).is_some_and(|run| !run.starts_with([RUNNING, CANCELLED]));
+                    record(&mut summary.runs[index], followed?, has_ended);
                     audience.row(&summary.runs[index]);
                 }
-                status = &mut looking, if ending.is_none() => {
-                    let status = status?;
-                    started = status.runs.len().min(plan.len());
-                    ending = Some(status.progress).filter(|progress| progress.phase.is_final());
+                looked = &mut looking, if !status.progress.phase.is_final() => {
+                    match looked? {
+                        Ok(latest) => {
+                            tell_of_obstacle(&status.progress, &latest.progress, notices);
+                            status = latest;
+                        }
+                        Err(_deleted) => status.progress.advance(Reason::Cancelled, ""),
+                    }
                     looking = Box::pin(look(LOOK_EVERY));
                 }
                 else => break,
             }
         }
 
-        let stopped = ending.filter(|ending| started < plan.len() && ending.reason != Reason::Cancelled);
+        let stopped = Some(status.progress).filter(|ending| next < plan.len() && ending.reason != Reason::Cancelled);
         if stopped.is_some() {
-            summary.runs[started..].iter_mut().for_each(|row| row.status = RunState::Skipped);
+            summary.runs[next..].iter_mut().for_each(|row| row.status = RunState::Skipped);
         }
         summary.tally(true);
         summary.write(&folder)?;
@@ -190,13 +196,19 @@ fn hoist<T: Clone + PartialEq>(items: &mut [Item], field: fn(&mut Item) -> &mut 
     shared.filter(|_| is_shared)
 }
 
-fn record(row: &mut Row, followed: Result<Finished, NoRun>) {
+fn tell_of_obstacle(before: &Progress, now: &Progress, notices: &Reporter) {
+    if now.reason == Reason::Started && !now.message.is_empty() && now.message != before.message {
+        notices.warning(format!("The batch waits, since {}.", now.message));
+    }
+}
+
+fn record(row: &mut Row, followed: Result<Finished, NoRun>, has_ended: bool) {
     match followed {
         Ok(Finished { result, folder, .. }) => {
             row.record(&result);
             row.place_at(&Location::Folder(folder.path().into()));
         }
-        Err(NoRun { is_cancelled: true, .. }) => {
+        Err(NoRun { is_cancelled: true, .. }) if !has_ended => {
             row.record(&RunResult { status: Status::Interrupted, ..RunResult::default() });
         }
         Err(NoRun { error, .. }) => {

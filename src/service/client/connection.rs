@@ -3,6 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use bytesize::ByteSize;
 use futures::TryStreamExt;
 use reqwest::{Client, Method, RequestBuilder, Response, StatusCode, redirect};
 use serde::de::DeserializeOwned;
@@ -15,7 +16,7 @@ use crate::config::Env;
 use crate::error::{Context, Error, ErrorKind, Result, describe};
 use crate::event::Reporter;
 use crate::service::TOKEN;
-use crate::service::resources::Work;
+use crate::service::resources::{LARGEST_SPEC, Work};
 use crate::service::status::View;
 use crate::util::is_loopback;
 
@@ -50,6 +51,12 @@ impl Server {
     }
 
     pub(super) async fn submit<K: Work>(&self, name: &str, spec: &K::Spec, notices: &Reporter) -> Result<()> {
+        // A refusal in the middle of a request can look like a lost connection.
+        let size = ByteSize(serde_json::to_vec(spec).context("cannot encode the request")?.len() as u64);
+        if size > LARGEST_SPEC {
+            return Err(Error::usage(format!("the request has {size}, and a service takes at most {LARGEST_SPEC}"))
+                .hint("put long texts in the workspace, or split the prompts"));
+        }
         let submit = || async move {
             let request = self.request(Method::POST, &[&K::plural(&())]).await?;
             self.send(request.query(&[("name", name)]).json(spec).timeout(SILENCE)).await?.ok()

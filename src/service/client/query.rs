@@ -12,7 +12,7 @@ use super::connection::{Found, LARGEST_REPLY, SILENCE, reader};
 use super::download::Destination;
 use super::{Server, Submitted, request};
 use crate::config::Settings;
-use crate::error::{Context, Error, ErrorKind, Result};
+use crate::error::{Context, Error, Result};
 use crate::event::{Event, EventKind, Reporter, Sink};
 use crate::record::Identity;
 use crate::run::Finished;
@@ -96,12 +96,20 @@ impl Server {
             match self.status::<Query>(name, notices).await? {
                 Ok(status) if status.progress.phase.is_final() => break status,
                 Ok(_) => tokio::time::sleep(Duration::from_millis(200)).await,
-                Err(gone) => return Ok(Err(NoRun { error: gone.kind(ErrorKind::Failed), is_cancelled: false })),
+                Err(_gone) => {
+                    let error = Error::failed(format!("the Query {name} has been deleted"));
+                    return Ok(Err(NoRun { error, is_cancelled: true }));
+                }
             }
         };
         let Some(finished) = self.download(name, to, notices).await? else {
-            let is_cancelled = status.progress.phase == Phase::Cancelled;
-            return Ok(Err(NoRun { error: status.progress.to_error(), is_cancelled }));
+            let error = match status.progress.phase {
+                Phase::Succeeded => {
+                    Error::failed(format!("{name} has its answer, but its run folder has been removed"))
+                }
+                _ => status.progress.to_error(),
+            };
+            return Ok(Err(NoRun { error, is_cancelled: status.progress.phase == Phase::Cancelled }));
         };
         // The last event, and any that a broken stream did not bring.
         finished.folder.events()?.iter().filter(|event| event.seq > relay.shown).for_each(sink);

@@ -16,12 +16,14 @@ use kube::runtime::reflector::ObjectRef;
 use kube::runtime::reflector::store::Writer;
 use kube::runtime::{WatchStreamExt, applier, watcher};
 
+use self::batches::Tallies;
 use super::resources::{Options, Work};
 use super::state::{Resources, Service, Writers};
 use crate::error::{Context, Result};
 use crate::util::blocking;
 
 const RETRY: Duration = Duration::from_secs(2);
+const HOUR: Duration = Duration::from_secs(3600);
 
 /// Never ends, unless the start fails.
 pub async fn run(service: Arc<Service>, writers: Writers, is_ready: &OnceLock<Arc<Service>>) -> Result<()> {
@@ -36,7 +38,7 @@ pub async fn run(service: Arc<Service>, writers: Writers, is_ready: &OnceLock<Ar
     let (wake_batch, woken_batches) = mpsc::unbounded();
     let query_changes = changes(&service.queries, writers.0, |event| {
         for query in queries::observe(&service, event) {
-            let batch = query.batch_name().and_then(|name| service.batches.get(name));
+            let batch = service.batch_of(&query);
             batch.iter().for_each(|batch| drop(wake_batch.unbounded_send(ObjectRef::from_obj(&**batch))));
         }
     });
@@ -45,18 +47,25 @@ pub async fn run(service: Arc<Service>, writers: Writers, is_ready: &OnceLock<Ar
             service.untidy.notify_one();
         }
     });
+    let tallies = Arc::new(Tallies::default());
+    let reconcile_batch = |batch, service| batches::reconcile(batch, service, tallies.clone());
+    let follow_queries = async {
+        // Until then a Batch's queries would be taken for ones without a Batch.
+        let _ = service.batches.cache.wait_until_ready().await;
+        reconcile(&service, &service.queries, query_changes, queries::reconcile).await;
+    };
     let once_ready = async {
         let caches =
             tokio::try_join!(service.queries.cache.wait_until_ready(), service.batches.cache.wait_until_ready());
         caches.context("the watch has ended")?;
         is_ready.get_or_init(|| service.clone());
         tracing::info!("ready");
-        tokio::join!(sweep_snapshots(&service), sweep_hourly(&service));
+        tokio::join!(tidy_up(&service, &tallies), sweep_hourly(&service));
         Ok(())
     };
     tokio::select! {
-        () = reconcile(&service, &service.queries, query_changes, queries::reconcile) => Ok(()),
-        () = reconcile(&service, &service.batches, stream::select(batch_changes, woken_batches), batches::reconcile) => Ok(()),
+        () = follow_queries => Ok(()),
+        () = reconcile(&service, &service.batches, stream::select(batch_changes, woken_batches), reconcile_batch) => Ok(()),
         outcome = once_ready => outcome,
     }
 }
@@ -88,7 +97,7 @@ async fn reconcile<K: Work, F: Future<Output = kube::Result<Action>> + Send + 's
     service: &Arc<Service>,
     resources: &Resources<K>,
     due: impl Stream<Item = ObjectRef<K>>,
-    reconciler: fn(Arc<K>, Arc<Service>) -> F,
+    reconciler: impl Fn(Arc<K>, Arc<Service>) -> F,
 ) {
     let retry = |work: Arc<K>, error: &kube::Error, _| {
         tracing::warn!(kind = %K::kind(&()), name = work.name_any(), %error, "cannot reconcile");
@@ -116,12 +125,14 @@ async fn expire<K: Work>(work: &K, resources: &Resources<K>, service: &Service) 
     }
 }
 
-async fn sweep_snapshots(service: &Service) {
+/// Lets go of what was kept for work that has ended.
+async fn tidy_up(service: &Service, tallies: &Tallies) {
+    let batches = || service.batches.unfinished().into_iter().map(|batch| batch.id().to_owned());
     loop {
-        let living = || {
-            let batches = service.batches.unfinished().into_iter().map(|batch| batch.id().to_owned());
-            batches.chain(service.live().values().map(|live| live.owner.clone())).collect()
-        };
+        let (mut tallies, under_way) = (tallies.lock().await, batches().collect::<HashSet<_>>());
+        tallies.retain(|id, _| under_way.contains(id));
+        drop(tallies);
+        let living = || batches().chain(service.live().values().map(|live| live.owner.clone())).collect();
         service.workspaces.sweep(living).await;
         service.untidy.notified().await;
     }
@@ -141,6 +152,6 @@ async fn sweep_hourly(service: &Arc<Service>) {
         });
         let _ = sweep.await;
         service.workspaces.downloads.sweep().await;
-        tokio::time::sleep(Duration::from_secs(3600)).await;
+        tokio::time::sleep(HOUR).await;
     }
 }

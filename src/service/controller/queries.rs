@@ -32,7 +32,7 @@ pub fn observe(service: &Arc<Service>, event: &Event<Query>) -> Vec<Arc<Query>> 
             // Those that were running have pods that wait for them.
             let was_running = |query: &Query| query.progress().is_some_and(|progress| progress.phase == Phase::Running);
             queries.sort_by_cached_key(|query| {
-                (!was_running(query), query.creation_timestamp().map(|time| time.0), query.name_any())
+                (!was_running(query), query.creation_timestamp().map(|time| time.0), query.arrival())
             });
             queries.iter().for_each(|query| follow(service, query));
             queries
@@ -47,10 +47,18 @@ fn follow(service: &Arc<Service>, query: &Arc<Query>) {
         Some(live) if query.is_cancelled() => live.cancel.cancel(),
         // What was once accepted, alone or with its Batch, is not turned away.
         None if !query.is_finished() => {
-            runner::start(service, query.clone(), query.status.is_some() || query.batch_id().is_some());
+            runner::start(service, query.clone(), query.status.is_some() || has_place_in_batch(service, query));
         }
         _ => {}
     }
+}
+
+/// Any author can name a Batch as a query's owner, so that counts only for as many as the Batch runs at once.
+fn has_place_in_batch(service: &Service, query: &Query) -> bool {
+    service.batch_of(query).filter(|batch| !batch.is_finished()).is_some_and(|batch| {
+        let is_under_way = |live: &&Arc<Live>| live.owner == batch.id() && !live.ended.is_cancelled();
+        service.live().values().filter(is_under_way).count() < batch.spec.window(service.policy.concurrency())
+    })
 }
 
 fn end(live: &Live) {
@@ -62,9 +70,9 @@ pub async fn reconcile(query: Arc<Query>, service: Arc<Service>) -> kube::Result
     if query.is_finished() {
         service.leftovers.remove_those_of(&query).await?;
     }
-    match query.batch_id() {
-        // It goes when its Batch does.
-        Some(_) => Ok(Action::await_change()),
+    match service.batch_of(&query) {
+        // It goes when its Batch does, unless it was given another owner as well.
+        Some(_) => Ok(Action::requeue(super::HOUR)),
         None => super::expire(&*query, &service.queries, &service).await,
     }
 }

@@ -20,10 +20,13 @@ use crate::util::blocking;
 use crate::workspace::{Entry, Tree};
 
 pub(super) async fn upload(Admitted(service): Admitted, body: Body) -> Reply<impl IntoResponse> {
+    service.check_claim()?;
     Ok((StatusCode::CREATED, Json(json!({"id": service.policy.uploads.receive(body).await?}))))
 }
 
 pub(super) async fn find_upload(Admitted(service): Admitted, Path(id): Path<String>) -> Reply<Json<Value>> {
+    // A client asks this first, and would otherwise only hear that its folder is too large.
+    service.check_claim()?;
     service.policy.uploads.find(&id).map_err(Refusal::missing)?;
     Ok(Json(json!({"id": id})))
 }

@@ -17,13 +17,10 @@ use subtle::ConstantTimeEq;
 use tokio::net::TcpListener;
 
 use super::TOKEN;
-use super::resources::{Batch, Query};
+use super::resources::{Batch, LARGEST_SPEC, Query};
 use super::state::Service;
 use super::status::Offer;
 use crate::error::{Context, Error, ErrorKind, Result};
-
-/// A resource must fit in the cluster's own store, together with its status.
-const LARGEST_REQUEST: usize = 1024 * 1024;
 
 #[derive(Clone)]
 struct Door {
@@ -46,7 +43,7 @@ pub async fn serve(listener: TcpListener, token: Option<String>, service: Arc<On
         .route("/v1/queries/{name}/files", get(files::list))
         .route("/v1/queries/{name}/files/{*path}", get(files::fetch))
         .fallback(async |_: Admitted| Refusal::missing(Error::usage("the API has no such path")))
-        .layer(DefaultBodyLimit::max(LARGEST_REQUEST))
+        .layer(DefaultBodyLimit::max(LARGEST_SPEC.0 as usize))
         .with_state(Door { token, service });
     // Events are small, and must not wait for more to send.
     let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));

@@ -14,10 +14,10 @@ use kube::ResourceExt;
 use kube::api::PostParams;
 use serde::Deserialize;
 
-use super::{Admitted, Door, LARGEST_REQUEST, Refusal, Reply};
+use super::{Admitted, Door, Refusal, Reply};
 use crate::error::Error;
 use crate::sandbox::MANAGED_BY;
-use crate::service::resources::{Batch, Query, Work, new_name};
+use crate::service::resources::{Batch, LARGEST_SPEC, Query, Work, new_name};
 use crate::service::state::{Resources, Service};
 use crate::service::status::View;
 
@@ -66,8 +66,7 @@ async fn submit<K: Served>(
 ) -> Reply<(StatusCode, Json<View<K::Status>>)> {
     let body = body.map_err(|rejection| {
         let error = Error::usage(format!("cannot read the request: {rejection}"));
-        let limit = bytesize::ByteSize(LARGEST_REQUEST as u64);
-        Refusal(rejection.status(), error.hint(format!("the limit is {limit}: put long texts in the workspace")))
+        Refusal(rejection.status(), error.hint(format!("the limit is {LARGEST_SPEC}: put long texts in the workspace")))
     })?;
     let spec = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&body));
     let spec = spec.map_err(|error| Error::usage(format!("the request is no {}: {error}", K::kind(&()))))?;
@@ -78,6 +77,7 @@ async fn submit<K: Served>(
     let mut changes = resources.changed.subscribe();
     if resources.get(&name).is_none() {
         service.policy.admit(&work)?;
+        service.check_claim()?;
         service.check_room().map_err(|full| Refusal(StatusCode::TOO_MANY_REQUESTS, full))?;
         match resources.api.create(&PostParams::default(), &work).await {
             Err(kube::Error::Api(error)) if error.is_already_exists() => {}

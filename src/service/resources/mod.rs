@@ -7,6 +7,7 @@ use std::fmt::Debug;
 
 pub use definitions::definitions;
 use k8s_openapi::NamespaceResourceScope;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::OwnerReference;
 use kube::{Resource, ResourceExt};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -25,6 +26,8 @@ pub const CANCEL: &str = "faraday.dev/cancel";
 const BATCH: &str = "faraday.dev/batch";
 const RUN_NAME: &str = "faraday.dev/run-name";
 const MOST_QUERIES: usize = 10_000;
+/// As JSON. A resource must fit in the cluster's own store, together with its status.
+pub const LARGEST_SPEC: bytesize::ByteSize = bytesize::ByteSize::mib(1);
 
 /// What a Query and a Batch have in common.
 pub trait Work:
@@ -43,7 +46,7 @@ pub trait Work:
     fn named(name: &str, spec: Self::Spec) -> Self;
     fn spec(&self) -> &Self::Spec;
     fn status(&self) -> Option<&Self::Status>;
-    /// What each of its queries asks for.
+    /// What its queries ask for.
     fn requests(&self) -> Vec<Options>;
 
     fn check_size(&self) -> Result<()> {
@@ -111,20 +114,23 @@ impl Work for Batch {
     fn requests(&self) -> Vec<Options> {
         let BatchSpec { items, models, options, .. } = &self.spec;
         let on_models = models.iter().map(|model| Options { model: Some(model.clone()), ..options.clone() });
-        items.iter().map(|item| item.over(options)).chain(on_models).chain([options.clone()]).collect()
+        let mut requests: Vec<_> =
+            items.iter().map(|item| item.over(options)).chain(on_models).chain([options.clone()]).collect();
+        requests.dedup();
+        requests
     }
 }
 
 impl Query {
-    /// The id of the Batch that it belongs to.
-    pub fn batch_id(&self) -> Option<&str> {
-        let is_batch = |api_version: &str, kind: &str| api_version == Batch::api_version(&()) && kind == "Batch";
-        let owner = self.owner_references().iter().find(|owner| is_batch(&owner.api_version, &owner.kind));
-        owner.map(|owner| owner.uid.as_str())
+    /// The Batch that it says it belongs to.
+    pub fn batch(&self) -> Option<&OwnerReference> {
+        let is_batch = |owner: &&OwnerReference| owner.api_version == Batch::api_version(&()) && owner.kind == "Batch";
+        self.owner_references().iter().find(is_batch)
     }
 
-    pub fn batch_name(&self) -> Option<&String> {
-        self.labels().get(BATCH)
+    /// Orders the queries of one second. A resource's version does that only until its status is written.
+    pub fn arrival(&self) -> Option<i64> {
+        self.status.as_ref().and_then(|status| status.arrival).or_else(|| self.resource_version()?.parse().ok())
     }
 
     pub fn run_name(&self) -> Option<&String> {

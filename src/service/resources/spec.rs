@@ -74,6 +74,7 @@ pub struct BatchSpec {
     pub options: Options,
 }
 
+// Ten thousand of these must fit in a request, so what is absent is not spelt out.
 #[derive(Debug, Clone, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 #[schemars(!deny_unknown_fields)]
@@ -84,10 +85,13 @@ pub struct Item {
     #[schemars(pattern(r"\S"))]
     pub prompt: String,
     /// In place of the Batch's `verify`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub verify: Option<Verify>,
     /// In place of the Batch's `workspace`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub workspace: Option<Workspace>,
     /// In place of the Batch's `image`.
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub image: Option<String>,
 }
 

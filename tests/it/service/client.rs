@@ -39,6 +39,19 @@ fn settings_that_a_service_cannot_honour_are_refused_or_named() {
 }
 
 #[test]
+fn ten_thousand_prompts_fit_in_a_request_and_too_much_is_not_sent() {
+    let (_server, url) = stand_in(Router::new().route("/v1/batches", post(async |_: String| "{}")));
+    let project = Project::new();
+    let submit = |prompt: &str| {
+        let file = project.outside("prompts.txt");
+        std::fs::write(&file, format!("{prompt}\n").repeat(10_000)).unwrap();
+        project.run(&["run", "--server", &url, "--detach", "--batch-file", file.to_str().unwrap()])
+    };
+    submit(&"x".repeat(70)).exits(0);
+    assert_contains(&submit(&"x".repeat(100)).exits(2).stderr, "and a service takes at most 1.0 MiB");
+}
+
+#[test]
 fn a_run_folder_that_comes_down_holds_only_a_run() {
     let project = Project::new().script(json!([{"say": "done"}]));
     project.run(&["a local question"]).exits(0);

@@ -24,6 +24,8 @@ pub struct Conduct {
     pub cut_at: [Option<usize>; 2],
     /// Answer execs as an API server does that cannot reach the node.
     pub has_lost_the_node: bool,
+    /// The next request whose first line has this is neither passed on nor answered.
+    pub swallow: Option<&'static str>,
 }
 
 pub struct Proxy {
@@ -101,6 +103,10 @@ fn carry(
             if conduct.has_lost_the_node && line.contains("/exec?") {
                 let body = json!({"code": 500, "message": "error dialing backend: no route to host"}).to_string();
                 return write!(from, "HTTP/1.1 500 Error\r\nConnection: close\r\n\r\n{body}");
+            }
+            if conduct.swallow.take_if(|part| line.contains(*part)).is_some() {
+                drop(conduct);
+                return std::io::copy(&mut from, &mut std::io::sink()).map(drop);
             }
             conduct.requests.push(line);
         }

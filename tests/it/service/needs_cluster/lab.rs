@@ -1,5 +1,6 @@
 //! A namespace with a service in it, and a model that runs the code that its prompt spells out.
 
+use std::process::Command;
 use std::sync::Once;
 
 use reqwest::Method;
@@ -75,7 +76,11 @@ impl Lab {
 
     /// Returns as soon as it listens.
     pub fn spawn(&self, site: &Project, flags: &[&str]) -> Controller {
-        let mut process = site.spawn(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat());
+        Self::start(site.command(&[&["serve", "--listen", "127.0.0.1:0"], flags].concat()))
+    }
+
+    pub fn start(serve: Command) -> Controller {
+        let mut process = Running::start(serve);
         process.wait_for("\"listening\"");
         let logged = process.stderr();
         let line: Value =

@@ -1,8 +1,9 @@
-//! Queries and batches, as `kubectl` sees them.
+//! Queries, as `kubectl` sees them.
 
 use serde_json::json;
 
 use super::lab::{GATE, Lab, prompt, resource};
+use crate::cluster::needs_cluster::proxy::Proxy;
 use crate::support::minio::Minio;
 use crate::support::{assert_contains, repository, wait_until};
 
@@ -80,37 +81,38 @@ fn the_queue_is_bounded_and_deleting_a_query_cancels_it() {
 }
 
 #[test]
-fn a_batch_counts_its_queries_and_can_stop_at_a_failure() {
+fn naming_a_batch_as_owner_gains_neither_a_place_nor_time() {
     let lab = Lab::new();
-    let site = lab.site(json!({}));
-    let _controller = lab.serve(&site, &["--max-queued", "1"]);
-    let prompts = ["Hello.", "Fail.", "Hello again."];
-    lab.create("Batch", "all", json!({"prompts": prompts, "repeats": 4}));
-    lab.create("Batch", "strict", json!({"prompts": prompts, "maxConcurrency": 1, "stopOnError": true}));
-    lab.create("Batch", "greedy", json!({"prompts": prompts, "budget": {"steps": 51}}));
+    let site = lab.site(json!({"batch": {"max_concurrency": 1}}));
+    let _controller = lab.serve(&site, &["--max-queued", "1", "--ttl", "1s"]);
+    lab.create("Batch", "real", json!({"prompts": [prompt(&[GATE])]}));
+    lab.at_gate(1);
+    lab.create("Query", "waiting", json!({"prompt": "Hello."}));
 
-    let all = lab.finished("batch/all");
-    assert_eq!(json!([all["runs"], all["succeeded"], all["failed"]]), json!(["SSSSFFFFSSSS", 8, 4]));
-    let strict = lab.finished("batch/strict");
-    assert_eq!(json!([strict["phase"], strict["runs"]]), json!(["Failed", "SF"]));
-    assert_contains(strict["message"].as_str().unwrap(), "strict-002 failed");
-    assert_eq!(lab.finished("batch/greedy")["reason"], "Refused");
-    assert_eq!(lab.model.requests().len(), 14);
+    let owner = |kind, name, uid| json!({"apiVersion": "faraday.dev/v1alpha1", "kind": kind, "name": name, "uid": uid});
+    let uid = |name| lab.namespace.kubectl(&["get", name, "--output", "jsonpath={.metadata.uid}"]);
+    // The second owner keeps Kubernetes from collecting it.
+    let made_up = json!([owner("Batch", "real", "made-up".into()), owner("Query", "waiting", uid("query/waiting"))]);
+    for (name, owners) in [("extra", json!([owner("Batch", "real", uid("batch/real"))])), ("made-up", made_up)] {
+        let mut query = resource("Query", name, json!({"prompt": "Hello."}));
+        query["metadata"]["ownerReferences"] = owners;
+        lab.namespace.apply(query);
+    }
+    assert_eq!(lab.finished("query/extra")["reason"], "QueueFull");
+    wait_until("it has expired", || lab.get("/v1/queries/made-up").0 == 404);
+    assert_eq!(lab.status("query/waiting")["phase"], "Pending");
 }
 
 #[test]
-fn a_batch_does_not_bring_back_a_deleted_query_and_takes_the_rest_along() {
+fn a_request_that_the_cluster_never_answers_is_made_again() {
     let lab = Lab::new();
-    let site = lab.site(json!({}));
+    let proxy = Proxy::new(&lab.namespace);
+    let site = proxy.serve(lab.site(json!({})));
     let _controller = lab.serve(&site, &[]);
-    lab.create("Batch", "slow", json!({"prompts": [prompt(&[GATE])], "repeats": 5, "maxConcurrency": 1}));
-    lab.at_gate(1);
-    lab.namespace.kubectl(&["delete", "query/slow-001"]);
-    wait_until("the next one runs", || lab.status("batch/slow")["runs"] == "CR");
-
-    lab.namespace.kubectl(&["delete", "batch/slow"]);
-    wait_until("its queries are gone", || lab.namespace.list("queries").is_empty());
-    lab.wait_for_no_sandboxes();
+    proxy.conduct().swallow = Some("/queries/q/status");
+    lab.create("Query", "q", json!({"prompt": "Hello."}));
+    assert_eq!(lab.finished("query/q")["phase"], "Succeeded");
+    assert_eq!(proxy.conduct().swallow, None);
 }
 
 #[test]

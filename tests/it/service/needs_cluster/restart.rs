@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use rustix::process::Signal;
 use serde_json::json;
 
-use super::lab::{GATE, Lab, prompt};
-use crate::support::{Finished, read};
+use super::lab::{GATE, Lab, prompt, resource};
+use crate::support::{Finished, read, wait_until};
 
 /// Each gate that was passed has left one `x`.
 pub fn across_two_gates() -> String {
@@ -74,6 +74,49 @@ fn a_batch_survives_a_kill_on_its_first_workspace() {
     assert_eq!(lab.finished("batch/b")["runs"], "SSS");
     assert_eq!(lab.status("query/b-003")["answer"], "before");
     assert_eq!(lab.model.requests().len(), 5);
+}
+
+#[test]
+fn a_large_batch_counts_what_a_killed_controller_had_not_written_down() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    let first = lab.serve(&site, &[]);
+    let prompts = [vec!["Hello.".into(); 3], vec![prompt(&[GATE])], vec!["Later.".into(); 9_996]].concat();
+    let batch = json!({"prompts": prompts, "maxConcurrency": 1});
+    assert_eq!(lab.post("/v1/batches?name=b", batch.to_string()).0, 201);
+    lab.at_gate(1);
+
+    drop(first);
+    lab.namespace.kubectl(&["annotate", "batch/b", "faraday.dev/cancel=true"]);
+    let _second = lab.serve(&site, &[]);
+    assert_eq!(lab.finished("batch/b")["runs"], "SSSC");
+    assert_eq!(lab.model.requests().len(), 4);
+}
+
+#[test]
+fn the_turns_of_a_chat_keep_their_order() {
+    let lab = Lab::new();
+    let site = lab.site(json!({}));
+    // One command makes them within a second, and their names are in the opposite order.
+    let ask = |names: [&str; 3]| {
+        let items = names.map(|name| resource("Query", name, json!({"prompt": name, "chatId": "c"})));
+        lab.namespace.apply(json!({"apiVersion": "v1", "kind": "List", "items": items}));
+    };
+    let first = lab.serve(&site, &[]);
+    lab.create("Query", "z", json!({"prompt": prompt(&[GATE]), "chatId": "c"}));
+    let pod = &lab.at_gate(1)[0];
+    ask(["f", "e", "d"]);
+    wait_until("they wait", || lab.namespace.list("queries").iter().all(|query| query["status"].is_object()));
+    lab.namespace.kubectl(&["label", "query/f", "changed=last"]);
+
+    drop(first);
+    ask(["c", "b", "a"]);
+    let _second = lab.serve(&site, &[]);
+    lab.open_gate(pod);
+    lab.finished("query/a");
+    let request = lab.model.last_request();
+    let turns: Vec<_> = request.user_texts().iter().filter_map(|text| text.chars().next_back()).collect();
+    assert!(String::from_iter(&turns).ends_with("fedcba"), "{:?}", request.user_texts());
 }
 
 #[test]
