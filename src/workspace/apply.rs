@@ -40,7 +40,7 @@ impl Changes {
                 continue;
             }
             let path = change.path();
-            let obstacle = parents(path).find(|parent| !tree.is_folder(parent));
+            let obstacle = tree.missing_parents(path).next();
             let now = if obstacle.is_some() { None } else { state(&tree, path)? };
             let is_blocked = obstacle.is_some_and(|parent| tree.entry(parent).is_some() && !leaving.contains(parent));
             if same(now.as_ref(), change.after.as_ref()) {
@@ -114,7 +114,7 @@ impl Changes {
         let mut renames: Vec<_> = old.map(|(number, change)| (change.path().to_owned(), slot(number))).collect();
         let mut made = BTreeSet::new();
         for (change, item) in due.iter().filter_map(|change| Some((change, change.after.as_ref()?))) {
-            let missing = parents(&item.path).skip_while(|parent| tree.is_folder(parent));
+            let missing = tree.missing_parents(&item.path).filter(|parent| !made.contains(*parent));
             let missing: Vec<Item> = missing.map(|parent| Entry::folder(parent).into()).collect();
             for item in missing.iter().chain([item]).filter(|item| made.insert(item.path.clone())) {
                 let staged = slot(renames.len());

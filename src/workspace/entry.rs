@@ -102,7 +102,7 @@ pub fn is_plain(path: &Path) -> bool {
 }
 
 /// The folders that `path` lies in, outermost first.
-pub(super) fn parents(path: &Path) -> impl Iterator<Item = &Path> {
+pub(super) fn parents(path: &Path) -> impl DoubleEndedIterator<Item = &Path> {
     let folders: Vec<_> = path.ancestors().skip(1).filter(|folder| !folder.as_os_str().is_empty()).collect();
     folders.into_iter().rev()
 }

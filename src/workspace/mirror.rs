@@ -123,7 +123,10 @@ impl Mirror {
         let item = Item { entry, hash: draft.as_ref().map(|draft| draft.hash) };
 
         let mut held = self.held();
-        for parent in parents(&item.path) {
+        let ledger = held.ledger(&item.path);
+        let is_missing = |folder: &&Path| ledger.current(folder, manifest).is_none_or(|found| !found.is_folder());
+        let mut missing: Vec<_> = parents(&item.path).rev().take_while(is_missing).collect();
+        while let Some(parent) = missing.pop() {
             self.set(&mut held, manifest, parent, Some(Entry::folder(parent).into()), None).with_context(failed)?;
         }
         if !item.is_folder() {

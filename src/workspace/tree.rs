@@ -2,11 +2,12 @@
 
 use std::fs::{File, Permissions};
 use std::io::{self, BufReader, Read};
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use cap_std::fs::{Dir, MetadataExt, OpenOptions, OpenOptionsExt};
-use rustix::fs::OFlags;
+use rustix::fs::{Mode, OFlags};
 use serde::de::DeserializeOwned;
 
 use super::copy::pour;
@@ -69,7 +70,7 @@ impl Tree {
 
     /// Removes whatever is at `path`, if it is reached through real folders.
     pub fn remove(&self, path: &Path) -> io::Result<()> {
-        if !parents(path).all(|parent| self.is_folder(parent)) {
+        if self.missing_parents(path).next().is_some() {
             return Ok(());
         }
         match self.dir.symlink_metadata(path) {
@@ -85,11 +86,27 @@ impl Tree {
 
     /// Makes `path` and those above it real folders, replacing any file or link that is in the way.
     pub fn create_folder(&self, path: &Path) -> io::Result<()> {
-        for folder in parents(path).chain(path.file_name().map(|_| path)).filter(|folder| !self.is_folder(folder)) {
+        for folder in parents(path).chain(path.file_name().map(|_| path)).skip(self.real_folders(path)) {
             let _ = self.dir.remove_file(folder);
             self.dir.create_dir_all(folder)?;
         }
         Ok(())
+    }
+
+    /// The folders that `path` would lie in, from the first that is absent, a file or a link.
+    pub(super) fn missing_parents<'a>(&self, path: &'a Path) -> impl Iterator<Item = &'a Path> + use<'a> {
+        parents(path).skip(self.real_folders(path.parent().unwrap_or(path)))
+    }
+
+    /// How many names at the start of `path` are real folders. Each is opened from the last, so depth costs little.
+    fn real_folders(&self, path: &Path) -> usize {
+        let flags = OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
+        let descend = |folder: &mut Option<OwnedFd>, name| {
+            let from = folder.as_ref().map_or(self.dir.as_fd(), OwnedFd::as_fd);
+            *folder = Some(rustix::fs::openat(from, name, flags, Mode::empty()).ok()?);
+            Some(())
+        };
+        path.iter().scan(None, descend).count()
     }
 
     /// Puts a folder or a link at `path`.
