@@ -52,6 +52,11 @@ def pin_xlsxwriter(core: Any) -> None:
     _precede(core.Core, "_set_properties", lambda _, properties: properties.setdefault("created", _date()))
 
 
+def pin_gzip(gzip: Any) -> None:
+    """The module asks for the time only to put it in a header."""
+    gzip.time = type("Clock", (), {"time": lambda: int(os.environ.get("SOURCE_DATE_EPOCH") or time.time())})
+
+
 def pin_zip(zipfile: Any) -> None:
     """Workbooks and NumPy's .npz are zip archives, with a date for each member. Only this run's dates would differ."""
 

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
 # A library's module, and the function of ours that is given it.
 ADJUSTMENTS = {
+    "gzip": "dates.pin_gzip",
     "matplotlib.figure": "figures.watch_saving",
     "matplotlib.pyplot": "figures.replace_show",
     "matplotlib.backends.backend_svg": "dates.salt_svg",

@@ -42,19 +42,20 @@ pub fn each_figure_is_saved_once(project: Project) {
 pub fn documents_come_out_the_same_again(project: Project) {
     project.write(
         "write.py",
-        "import os, sys, matplotlib.pyplot as plt, numpy, openpyxl
+        "import gzip, os, sys, matplotlib.pyplot as plt, numpy, openpyxl
 os.mkdir(folder := 'agent_outputs/' + ('script' if sys.argv[1:] else 'cell'))
 open(f'{folder}/set.csv', 'w').write(','.join(set('abcdefghij')))
 plt.style.use('default')
 plt.scatter([1, 2], [3, 4])
 for kind in ('png', 'svg', 'pdf'): plt.savefig(f'{folder}/plot.{kind}')
+with gzip.open(f'{folder}/poses.sdf.gz', 'wt') as poses: poses.write('C')
 openpyxl.Workbook().save(f'{folder}/book.xlsx')
 numpy.savez(f'{folder}/arrays.npz', [1])",
     );
     // A zip archive tells the time to two seconds.
     let ([cell, script], played) = play(project, [python("import write"), bash("sleep 2; python3 write.py again")]);
-    assert_eq!((cell.added.len(), script.added.len()), (6, 6), "{cell:?} {script:?}");
-    for name in ["set.csv", "plot.png", "plot.svg", "plot.pdf", "book.xlsx", "arrays.npz"] {
+    assert_eq!((cell.added.len(), script.added.len()), (7, 7), "{cell:?} {script:?}");
+    for name in ["set.csv", "plot.png", "plot.svg", "plot.pdf", "poses.sdf.gz", "book.xlsx", "arrays.npz"] {
         let [first, second] = ["cell", "script"].map(|folder| fs::read(played.output(folder).join(name)).unwrap());
         assert!(first == second, "{name} differs");
     }
