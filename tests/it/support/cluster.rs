@@ -29,6 +29,8 @@ pub struct Namespace {
     pub name: String,
     /// For the caches and settings of `kubectl` and `helm`.
     home: tempfile::TempDir,
+    /// Read first, since a second panic, in `drop`, would abort all tests.
+    kubeconfig: String,
 }
 
 impl Default for Namespace {
@@ -40,7 +42,7 @@ impl Default for Namespace {
 impl Namespace {
     pub fn new() -> Self {
         let name = format!("test-{:.12}", uuid::Uuid::new_v4().simple().to_string());
-        let namespace = Self { name, home: tempfile::tempdir().unwrap() };
+        let namespace = Self { name, home: tempfile::tempdir().unwrap(), kubeconfig: kubeconfig() };
         namespace.kubectl(&["create", "namespace", &namespace.name]);
         namespace
     }
@@ -49,13 +51,13 @@ impl Namespace {
     pub fn project(&self) -> Project {
         let kubernetes = json!({"namespace": self.name, "requests": {"cpu": "10m", "memory": "32Mi"}});
         let execution = json!({"backend": "kubernetes", "image": sandbox_image(), "kubernetes": kubernetes});
-        Project::new().env("KUBECONFIG", &kubeconfig()).config(json!({"execution": execution}))
+        Project::new().env("KUBECONFIG", &self.kubeconfig).config(json!({"execution": execution}))
     }
 
     /// `kubectl` or `helm`, aimed at this namespace.
     pub fn command(&self, program: &str) -> Command {
         let mut command = Command::new(program);
-        command.env("HOME", self.home.path()).env("KUBECONFIG", kubeconfig());
+        command.env("HOME", self.home.path()).env("KUBECONFIG", &self.kubeconfig);
         command.args(["--namespace", &self.name]).stdin(Stdio::null());
         command
     }
