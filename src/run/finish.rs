@@ -86,7 +86,7 @@ impl Session {
         // Without a call there is nothing new, and no reason to wait for the sandbox to start.
         let has_called = run.journal.transcript().own().iter().any(|entry| matches!(entry.message, Message::Tool(_)));
         let saved = match sandbox {
-            Some(sandbox) if has_called => sandbox.save().await.map(drop),
+            Some(sandbox) if has_called => sandbox.save().await,
             _ => run.snapshot.record(run.folder.path()).await,
         };
         result.outputs = mirror.outputs();

@@ -33,6 +33,7 @@ const HEARTBEAT: Duration = Duration::from_secs(2);
 /// How many beats may go unanswered where reconnecting costs nothing, and where it would cost the sandbox.
 const SHORT_SILENCE: u32 = 7;
 const LONG_SILENCE: u32 = 60;
+const LEAST_PATIENCE: Duration = Duration::from_secs(15);
 /// After a message that does not shrink, this many are sent as they are.
 const INCOMPRESSIBLE_RUN: u32 = 32;
 
@@ -48,6 +49,8 @@ struct Link {
     slots: Mutex<HashMap<u32, Slot>>,
     closed: CancellationToken,
     beats_left: AtomicU32,
+    /// How long a request may make no progress, as on a mount that hangs, while the guest still answers beats.
+    patience: Duration,
     compresses: bool,
 }
 
@@ -76,7 +79,12 @@ impl Drop for Service {
 
 impl Channel {
     /// Sends the guest its source, and then serves the connection in the background.
-    pub fn open(streams: Streams, placement: &Placement, on_tunnel: impl Fn(Stream) + Send + 'static) -> Self {
+    pub fn open(
+        streams: Streams,
+        placement: &Placement,
+        patience: Duration,
+        on_tunnel: impl Fn(Stream) + Send + 'static,
+    ) -> Self {
         let (outgoing, queued) = mpsc::channel(MOST_QUEUED_FRAMES);
         let closed = CancellationToken::new();
         let link = Arc::new(Link {
@@ -84,6 +92,7 @@ impl Channel {
             slots: Mutex::default(),
             closed: closed.clone(),
             beats_left: LONG_SILENCE.into(),
+            patience: patience.max(LEAST_PATIENCE),
             compresses: placement.is_remote,
         });
         let silence = if placement.outlives_connection { SHORT_SILENCE } else { LONG_SILENCE };
@@ -223,6 +232,18 @@ pub struct Receiver {
     consumed: usize,
 }
 
+/// Fails if `step` takes longer than `patience`, which is counted in beats for the reason that silence is.
+async fn unless_stalled<T>(patience: Duration, step: impl Future<Output = Result<T>>) -> Result<T> {
+    let mut step = std::pin::pin!(step);
+    for _ in 0..patience.as_secs().div_ceil(HEARTBEAT.as_secs()) {
+        if let Ok(done) = tokio::time::timeout(HEARTBEAT, &mut step).await {
+            return done;
+        }
+    }
+    Err(Error::transient(format!("the sandbox made no progress for {} s", patience.as_secs()))
+        .hint("check that no mount in the workspace hangs, or raise execution.limits.timeout"))
+}
+
 pub fn disconnected() -> Error {
     Error::transient("the connection to the sandbox was lost")
 }
@@ -232,6 +253,12 @@ pub fn garbled() -> Error {
 }
 
 impl Sender {
+    /// Sends a part of a request, which the guest is to take without delay.
+    pub async fn feed(&mut self, message: Bytes) -> Result<()> {
+        unless_stalled(self.link.patience, self.send(message)).await
+    }
+
+    /// Waits for room, for as long as the connection lasts.
     pub async fn send(&mut self, message: Bytes) -> Result<()> {
         let cost = (message.len() + MESSAGE_COST).min(WINDOW / 2);
         self.credit.acquire_many(cost as u32).await.map_err(|_| disconnected())?.forget();
@@ -261,8 +288,13 @@ impl Sender {
 }
 
 impl Receiver {
-    /// The next message, or `None` after the last. A stream that is cut short is an error.
+    /// The next message, or `None` after the last. A stream that is cut short, or stalls, is an error.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        unless_stalled(self.link.patience, self.wait()).await
+    }
+
+    /// As `next`, for as long as the connection lasts.
+    pub async fn wait(&mut self) -> Result<Option<Bytes>> {
         let message = self.messages.recv().await.ok_or_else(disconnected)??;
         self.consumed += message.as_ref().map_or(0, Bytes::len) + MESSAGE_COST;
         if self.consumed >= WINDOW / 4 {

@@ -21,8 +21,8 @@ use crate::config::Settings;
 use crate::error::{Context, Error, Result};
 use crate::event::Reporter;
 use crate::network::Gateway;
-use crate::util::{blocking, name_some};
-use crate::workspace::{Change, Entry, Kind, Mirror, OUTPUTS, Workspace};
+use crate::util::name_some;
+use crate::workspace::{Entry, Kind, Mirror, OUTPUTS, Workspace};
 
 /// How far a guest may overrun a call's timeout before it is given up.
 const OVERRUN: Duration = Duration::from_secs(120);
@@ -60,12 +60,6 @@ pub struct Execution {
     pub failed: bool,
     /// The new or changed outputs, relative to the run folder.
     pub added_files: Vec<String>,
-}
-
-#[derive(Debug, Default)]
-pub struct Saved {
-    pub outputs: Vec<String>,
-    pub changes: Vec<Change>,
 }
 
 type Keeping = JoinHandle<Option<Box<dyn Instance>>>;
@@ -131,8 +125,8 @@ impl Sandbox {
         let deadline = tokio::time::Instant::now() + limit.0 + OVERRUN;
         loop {
             let mut stream = session.channel.request(request.into_iter().chain(variables.iter().map(String::as_str)));
-            let reply = tokio::time::timeout_at(deadline, stream.receiver.expect()).await;
-            match reply.map(|reply| Outcome::parse(reply?).ok_or_else(garbled)) {
+            let reply = tokio::time::timeout_at(deadline, stream.receiver.wait()).await;
+            match reply.map(|reply| reply?.and_then(Outcome::parse).ok_or_else(garbled)) {
                 Ok(Ok(outcome)) => return Ok(outcome),
                 Ok(Err(_)) if session.has_ended() => {}
                 Ok(Err(error)) => session.condemn(error),
@@ -179,11 +173,9 @@ impl Sandbox {
     }
 
     /// Mirrors everything now. What cannot be saved is reported as a warning.
-    pub async fn save(&self) -> Result<Saved> {
+    pub async fn save(&self) -> Result<()> {
         self.is_unsaved.send_replace(false);
-        tokio::try_join!(save(&self.keeper, Scope::Outputs), save(&self.keeper, Scope::Rest))?;
-        let mirror = self.keeper.mirror();
-        blocking(move || Ok(Saved { outputs: mirror.outputs(), changes: mirror.changes() })).await
+        tokio::try_join!(save(&self.keeper, Scope::Outputs), save(&self.keeper, Scope::Rest)).map(drop)
     }
 
     /// For a chat's next turn, whose mirror has inherited from this one's.

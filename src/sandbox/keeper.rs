@@ -180,7 +180,8 @@ impl Keeper {
                 Ok(streams) => {
                     let gateway = self.gateway.clone();
                     let carry = move |stream| drop(tokio::spawn(tunnel::carry(stream, gateway.clone())));
-                    let channel = Arc::new(Channel::open(streams, &placement, carry));
+                    let patience = self.launch.settings.config.execution.limits.timeout.0;
+                    let channel = Arc::new(Channel::open(streams, &placement, patience, carry));
                     match self.open_session(channel.clone(), &placement, &purpose).await {
                         Err(error) if channel.closed().is_cancelled() => error,
                         done => return done,

@@ -27,7 +27,7 @@ mod tunnel;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-pub use handle::{Call, Execution, Language, Sandbox, SandboxSpec, Saved};
+pub use handle::{Call, Execution, Language, Sandbox, SandboxSpec};
 pub use launcher::{Image, Instance, Launch, Launcher, Placement, Streams};
 pub use output::was_cut_short;
 

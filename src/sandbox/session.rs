@@ -115,7 +115,8 @@ pub async fn greet(channel: &Channel, launch: &Launch, placement: &Placement, ga
     let foreign = pack(placement.foreign.iter().map(|path| bytes_of(path)));
 
     let mut stream = channel.request([Bytes::from("hello"), pack(options), variables, foreign]);
-    let mut fields = unpack(stream.receiver.expect().await?);
+    // The guest may still be starting.
+    let mut fields = unpack(stream.receiver.wait().await?.ok_or_else(garbled)?);
     if fields.next().is_none_or(|protocol| protocol != PROTOCOL) {
         return Err(Error::transient("it was started by another release of Faraday"));
     }

@@ -174,13 +174,18 @@ pub async fn upload(
         let mut upload = Upload(sender);
         send(&mut upload).map(|()| upload.0.end())
     });
-    // If the guest has refused a file, it has the better account.
-    tokio::try_join!(biased; receiver.next(), sent).map(drop)
+    tokio::select! {
+        biased;
+        // If the guest has refused a file, it has the better account.
+        reply = receiver.wait() => return reply.map(drop),
+        sent = sent => sent?,
+    }
+    receiver.next().await.map(drop)
 }
 
 impl Upload {
     fn send(&mut self, message: Bytes) -> Result<()> {
-        block_on(self.0.send(message))
+        block_on(self.0.feed(message))
     }
 
     pub fn entry(&mut self, entry: &Entry, source: &Path) -> Result<()> {
@@ -220,7 +225,9 @@ impl Upload {
         let failed = || format!("cannot read {}", source.display());
         let mut walk = ignore::WalkBuilder::new(source);
         for found in walk.standard_filters(false).hidden(!with_hidden).follow_links(true).build() {
-            let found = found.with_context(failed)?.into_path();
+            // The walk's own error repeats the path that its cause names.
+            let cause = |error: ignore::Error| error.io_error().map_or_else(|| error.to_string(), io::Error::to_string);
+            let found = found.map_err(|error| Error::failed(cause(error)))?.into_path();
             let facts = found.metadata().with_context(failed)?;
             let kind = match facts.file_type() {
                 kind if kind.is_dir() => Kind::Folder,

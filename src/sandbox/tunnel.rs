@@ -12,13 +12,13 @@ pub async fn carry(Stream { mut sender, mut receiver }: Stream, gateway: Arc<Gat
     let (ours, theirs) = tokio::io::duplex(2 * CHUNK);
     let (mut from_gateway, mut to_gateway) = tokio::io::split(ours);
     let upload = async {
-        while let Some(data) = receiver.next().await.ok()? {
+        while let Some(data) = receiver.wait().await.ok()? {
             // A gateway that has stopped reading may still have a refusal to send.
             let _ = to_gateway.write_all(&data).await;
         }
         let _ = to_gateway.shutdown().await;
         // Only the guest's leaving can follow.
-        receiver.next().await.ok()
+        receiver.wait().await.ok()
     };
     let download = async {
         loop {

@@ -178,7 +178,7 @@ impl Rehearsal {
 
     async fn save(&self) -> Result<()> {
         let Some(Place { sandbox, .. }) = &self.place else { return Ok(()) };
-        sandbox.save().await.map(drop)
+        sandbox.save().await
     }
 
     async fn leave_sandbox(&mut self) -> Result<()> {

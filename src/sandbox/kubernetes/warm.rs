@@ -106,7 +106,7 @@ impl Place {
 }
 
 async fn boot(pod: &Pod) -> Result<Channel> {
-    let heartbeat = Channel::open(pod.connect().await?, &pod.placement(), drop);
+    let heartbeat = Channel::open(pod.connect().await?, &pod.placement(), Duration::ZERO, drop);
     pod.open_ahead().await?;
     Ok(heartbeat)
 }

@@ -7,7 +7,7 @@ use faraday::error::Result;
 use faraday::event::Reporter;
 use faraday::network::Network;
 use faraday::sandbox::{self, Call, Execution, Language, Launcher, Sandbox, SandboxSpec};
-use faraday::workspace::{Mirror, Snapshot, Workspace};
+use faraday::workspace::{Change, Changes, Mirror, Snapshot, Workspace};
 
 use crate::support::Project;
 
@@ -53,6 +53,11 @@ impl Live {
 
     pub async fn bash(&self, code: &str) -> String {
         self.call("call", Language::Bash, code).await.output
+    }
+
+    pub async fn saved_changes(&self) -> Vec<Change> {
+        self.sandbox.save().await.unwrap();
+        Changes::read(&self.run_dir).unwrap().notable()
     }
 
     /// Returns once code has made this file in the workspace.

@@ -173,7 +173,7 @@ async fn another_process_fetches_the_call_in_flight() {
     assert!(second.sandbox.is_reattached().await.unwrap());
     pod.let_go();
     assert_eq!(second.call("seven", Language::Python, COUNT_AND_WAIT).await.output, "1\n");
-    assert_eq!(second.sandbox.save().await.unwrap().changes.len(), 2);
+    assert_eq!(second.saved_changes().await.len(), 2);
     second.sandbox.close().await;
 }
 
@@ -192,7 +192,7 @@ async fn a_lost_sandbox_is_replaced_with_its_files_and_the_model_is_told() {
     assert_contains(&cut.output, "has not been run again");
     assert_contains(&cut.output, "The sandbox was lost (the pod was evicted)");
     assert_eq!(live.bash("ls; cat kept agent_outputs/table").await, "agent_outputs\nkept\nkept\nedit\noutput\n");
-    assert_eq!(live.sandbox.save().await.unwrap().changes.len(), 2);
+    assert_eq!(live.saved_changes().await.len(), 2);
     assert_eq!(read(live.run_dir.join("agent_outputs/table")), "output\n");
     live.sandbox.close().await;
 }

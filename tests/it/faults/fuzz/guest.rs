@@ -19,7 +19,7 @@ use tokio_util::codec::{Encoder, FramedRead};
 use super::{Damage, survive};
 use crate::faults::{fingerprint, walk};
 use crate::sandbox::live::Live;
-use crate::support::{Project, read};
+use crate::support::{Project, assert_contains, read};
 
 /// Each record, and a file's content.
 const FILES: &[(&str, &str)] = &[
@@ -58,6 +58,8 @@ enum Lie {
     Copies(usize),
     /// The frame itself is damaged, and then the guest hangs up.
     Wire(Damage),
+    /// It never comes, nor does the rest of its reply.
+    Stall,
 }
 
 fn lies() -> impl Strategy<Value = Vec<Lie>> {
@@ -118,8 +120,12 @@ impl Guest {
         incoming.read_line(&mut length).await?;
         incoming.read_exact(&mut vec![0; length.trim().parse().map_err(io::Error::other)?]).await?;
         let mut frames = FramedRead::new(incoming, Codec);
-        while let Some(Frame { kind, stream, payload }) = frames.next().await.transpose()? {
+        'requests: while let Some(Frame { kind, stream, payload }) = frames.next().await.transpose()? {
             let messages = match kind {
+                Kind::Ping => {
+                    outgoing.write_all(&encode(Frame { kind, stream, payload })).await?;
+                    continue;
+                }
                 Kind::Open if unpack(payload.clone()).next().unwrap() != "put" => {
                     reply_to(payload, &self.link_target.replace("VICTIM", &self.victim))
                 }
@@ -128,6 +134,9 @@ impl Guest {
             };
             for payload in messages {
                 let lie = self.lies.lock().unwrap().pop_front().unwrap_or(Lie::None);
+                if matches!(lie, Lie::Stall) {
+                    continue 'requests;
+                }
                 outgoing.write_all(&self.distort(Frame { kind: Kind::Data, stream, payload }, &lie)).await?;
                 if matches!(lie, Lie::Wire(_)) {
                     return Ok(());
@@ -150,7 +159,7 @@ impl Guest {
             bytes
         };
         match lie {
-            Lie::None => {}
+            Lie::None | Lie::Stall => {}
             Lie::Field(place, text) => *place.get_mut(&mut fields) = text.replace("VICTIM", &self.victim),
             Lie::Word(place, word) => *place.get_mut(&mut words) = (*word).into(),
             Lie::Path(path) => *words.last_mut().unwrap() = path.replace("VICTIM", &self.victim),
@@ -252,6 +261,19 @@ fn the_guest_is_understood_when_it_tells_the_truth() {
     let project = meet(Vec::new(), "table");
     assert_eq!(read(project.outside("run/agent_outputs/link")), "a,b\n1\n");
     assert_eq!(read(project.outside("run/workspace_changes/input")), "edited");
+}
+
+#[test]
+fn a_listing_that_stalls_fails_although_the_guest_answers_beats() {
+    let project = Project::new().config(json!({"execution": {"network": "none", "limits": {"timeout": "1s"}}}));
+    let lies = [Lie::None, Lie::None, Lie::None, Lie::Stall];
+    let guest = Guest { lies: Arc::new(Mutex::new(lies.into())), link_target: "table", victim: String::new() };
+    survive(async {
+        let live = Live::start_with(&project, Arc::new(guest)).await;
+        assert_contains(&live.bash("true").await, "agent_outputs could not be saved: the sandbox made no progress");
+        live.sandbox.save().await.unwrap();
+        assert_eq!(read(live.run_dir.join("agent_outputs/table")), "a,b\n1\n");
+    });
 }
 
 proptest! {

@@ -134,10 +134,10 @@ async fn every_change_in_an_overlay_is_found() {
     }
     let live = Live::start(&project).await;
     live.bash("touch deep/quiet/passing deep/__pycache__/b.pyc").await;
-    assert_eq!(live.sandbox.save().await.unwrap().changes.len(), 1);
+    assert_eq!(live.saved_changes().await.len(), 1);
 
     live.bash("cd deep; rm -r quiet/passing emptied left; mv right left; mkdir emptied; touch emptied/new").await;
-    let changes: Vec<_> = live.sandbox.save().await.unwrap().changes.iter().map(ToString::to_string).collect();
+    let changes: Vec<_> = live.saved_changes().await.iter().map(ToString::to_string).collect();
     let expected =
         ["added deep/emptied/new", "removed deep/emptied/old", "modified deep/left/same", "removed deep/right/same"];
     assert_eq!(changes, expected);
