@@ -14,7 +14,7 @@ use super::transport::Transport;
 use super::wire::{Decoded, Prompt};
 use super::{Model, ModelError, Request, cost, history};
 use crate::config::{Env, Llm, Provider};
-use crate::conversation::{Native, Reply, Usage};
+use crate::conversation::{Native, Reply, Stop, Usage};
 use crate::error::{Context, Error, Result};
 use crate::event::Reporter;
 use crate::util::{count, head_and_tail};
@@ -88,6 +88,7 @@ impl Remote {
     fn complete(&self, decoded: Decoded, request: Request, reporter: &Reporter) -> Reply {
         let Decoded { mut reply, native, usage, cache_writes } = decoded;
         history::settle_ids(&mut reply, request.messages);
+        disarm_unfinished_calls(&mut reply);
         reply.native = native.map(|data| Native { author: self.author.clone(), data });
         reply.usage = Usage { requests: 1, ..usage.unwrap_or_default() };
         if let (Some(usage), Some(price)) = (&usage, &self.llm.price) {
@@ -135,6 +136,18 @@ impl Remote {
             Cause::Passing | Cause::Unreachable => Error::transient(format!("{model} failed after {tries}: {said}"))
                 .hint("try again later, or raise llm.max_retries"),
         })
+    }
+}
+
+/// A call that was cut off can look whole: its arguments had not begun, or the server has closed their quotes and
+/// braces. Half a script must not run, so they are opened again.
+fn disarm_unfinished_calls(reply: &mut Reply) {
+    match (reply.stop, reply.calls.last_mut()) {
+        (Stop::Refused, _) => reply.calls.clear(),
+        (Stop::Truncated, Some(call)) if call.parse_arguments().is_ok() => {
+            call.arguments = call.arguments.trim_end().strip_suffix('}').unwrap_or("{").into();
+        }
+        _ => {}
     }
 }
 

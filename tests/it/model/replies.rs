@@ -4,7 +4,7 @@ use faraday::conversation::Stop;
 use proptest::prelude::*;
 
 use super::*;
-use crate::support::{assert_contains, seeded};
+use crate::support::{Project, assert_contains, seeded};
 
 fn chat(deltas: impl IntoIterator<Item = Value>) -> Turn {
     Turn::events(deltas.into_iter().map(|delta| json!({"choices": [{"delta": delta}]})).chain([json!("[DONE]")]))
@@ -122,6 +122,23 @@ fn whole_replies_are_read_with_their_reason_for_stopping() {
     }
     assert!(outcome("anthropic", Turn::events([claude("pause_turn")])).unwrap().commentary);
     assert!(outcome("anthropic", Turn::events([claude("schema_enforcement_failed")])).is_err());
+}
+
+#[test]
+fn a_call_that_was_cut_off_or_filtered_is_not_run_though_it_looks_whole() {
+    let ending = |reason: &str, last_arguments: &str| {
+        let call = |id: &str, arguments: &str| json!({"id": id, "function": {"name": "execute_bash_code", "arguments": arguments}});
+        let calls = [call("a", r#"{"bash_code": "echo whole"}"#), call("b", last_arguments)];
+        Turn::events([json!({"choices": [{"message": {"tool_calls": calls}, "finish_reason": reason}]})])
+    };
+    let half = r#"{"bash_code": "echo half"}"#;
+    let server = FakeModel::playing([ending("length", half), ending("length", ""), ending("content_filter", half)]);
+    let project = Project::new().model(&server).config(json!({"llm": {"provider": "openai-compatible"}}));
+    let run = project.run(&["--json", "Go"]).exits(1);
+    let (results, expected) = (run.contents("tool_output"), ["whole", "cut off", "whole", "cut off"]);
+    assert_eq!(results.len(), expected.len(), "{results:?}");
+    results.iter().zip(expected).for_each(|(result, part)| assert_contains(result, part));
+    assert_contains(&run.contents("error")[0], "declined");
 }
 
 #[test]
