@@ -60,7 +60,7 @@ pub fn connect(llm: &Llm, env: &Env) -> Result<Arc<dyn Model>> {
     }
 }
 
-/// In US dollars. Anthropic charges a quarter more for the input that it writes to its cache.
+/// In US dollars. Anthropic and OpenAI charge a quarter more for the input that they report as written to a cache.
 fn cost(price: &Price, usage: &Usage, cache_writes: u64) -> f64 {
     let fresh = usage.input_tokens.saturating_sub(usage.cached_tokens) as f64 + cache_writes as f64 / 4.0;
     let cached = usage.cached_tokens as f64 * price.cached_input.unwrap_or(price.input);

@@ -11,10 +11,10 @@ use super::concessions::Concessions;
 use super::endpoint::Endpoint;
 use super::failure::{Cause, Failure};
 use super::transport::Transport;
-use super::wire::{Decoded, Prompt};
+use super::wire::{Bill, Decoded, Prompt};
 use super::{Model, ModelError, Request, cost, history};
 use crate::config::{Env, Llm, Provider};
-use crate::conversation::{Native, Reply, Stop, Usage};
+use crate::conversation::{Native, Reply, Stop};
 use crate::error::{Context, Error, Result};
 use crate::event::Reporter;
 use crate::util::{count, head_and_tail};
@@ -86,18 +86,18 @@ impl Remote {
     }
 
     fn complete(&self, decoded: Decoded, request: Request, reporter: &Reporter) -> Reply {
-        let Decoded { mut reply, native, usage, cache_writes } = decoded;
+        let Decoded { mut reply, native, bill } = decoded;
         history::settle_ids(&mut reply, request.messages);
         disarm_unfinished_calls(&mut reply);
         reply.native = native.map(|data| Native { author: self.author.clone(), data });
-        reply.usage = Usage { requests: 1, ..usage.unwrap_or_default() };
-        if let (Some(usage), Some(price)) = (&usage, &self.llm.price) {
-            reply.usage.cost_usd = Some(cost(price, usage, cache_writes));
-        }
-        if usage.is_none() && !std::mem::replace(&mut self.shared().said_usage_is_missing, true) {
+        if let Some(Bill { usage, cache_writes }) = bill {
+            reply.usage = usage;
+            reply.usage.cost_usd = self.llm.price.map(|price| cost(&price, &usage, cache_writes)).or(usage.cost_usd);
+        } else if !std::mem::replace(&mut self.shared().said_usage_is_missing, true) {
             reporter
                 .warning("The model's server reports no token counts, so budgets of tokens and dollars cannot hold.");
         }
+        reply.usage.requests = 1;
         reply
     }
 

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::{
-    Content, Conversation, Decoded, Decoder, Progress, Prompt, add_paragraph, append, arguments, body, list,
+    Bill, Content, Conversation, Decoded, Decoder, Progress, Prompt, add_paragraph, append, arguments, body, list,
     native_parts, number, text,
 };
 use crate::conversation::{Image, Reply, Stop, ToolCall, Usage};
@@ -220,12 +220,13 @@ impl Decoder for Reader {
         while native.pop_if(|block| is_thinking(block)).is_some() {}
         let count = |name: &str| self.usage.get(name).map_or(0, number);
         let (cached_tokens, cache_writes) = (count("cache_read_input_tokens"), count("cache_creation_input_tokens"));
-        let usage = (!self.usage.is_empty()).then(|| Usage {
+        let usage = Usage {
             input_tokens: count("input_tokens").saturating_add(cached_tokens).saturating_add(cache_writes),
             cached_tokens,
             output_tokens: count("output_tokens"),
             ..Usage::default()
-        });
-        Decoded { reply, native: native.iter().any(is_thinking).then(|| native.into()), usage, cache_writes }
+        };
+        let bill = (!self.usage.is_empty()).then_some(Bill { usage, cache_writes });
+        Decoded { reply, native: native.iter().any(is_thinking).then(|| native.into()), bill }
     }
 }

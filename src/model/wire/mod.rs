@@ -93,9 +93,35 @@ pub enum Progress {
 pub struct Decoded {
     pub reply: Reply,
     pub native: Option<Value>,
-    pub usage: Option<Usage>,
+    pub bill: Option<Bill>,
+}
+
+pub struct Bill {
+    pub usage: Usage,
     /// The input tokens that are charged extra for being cached.
     pub cache_writes: u64,
+}
+
+impl Bill {
+    /// OpenAI's two formats differ only in what they call the `input` and the `output`.
+    fn of_openai(usage: &Value, input: &str, output: &str) -> Option<Self> {
+        let (input_tokens, details) = (number(&usage[input]), &usage[format!("{input}_details")]);
+        // With the user's own key at the provider, OpenRouter's `cost` is only its fee.
+        let upstream = if usage["is_byok"] == true {
+            usage["cost_details"]["upstream_inference_cost"].as_f64()
+        } else {
+            Some(0.0)
+        };
+        let counts = Usage {
+            input_tokens,
+            cached_tokens: number(&details["cached_tokens"]),
+            // Gemini counts its thinking only in the total, and charges it as output.
+            output_tokens: number(&usage[output]).max(number(&usage["total_tokens"]).saturating_sub(input_tokens)),
+            cost_usd: usage["cost"].as_f64().zip(upstream).map(|(fee, upstream)| fee + upstream),
+            ..Usage::default()
+        };
+        usage.is_object().then(|| Self { usage: counts, cache_writes: number(&details["cache_write_tokens"]) })
+    }
 }
 
 /// A request's settings, which are small, and then its history, which is not copied.

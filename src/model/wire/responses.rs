@@ -4,10 +4,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{
-    Content, DataUrl, Decoded, Decoder, Function, Progress, Prompt, add_paragraph, arguments, body, list, native_parts,
-    number, text,
+    Bill, Content, DataUrl, Decoded, Decoder, Function, Progress, Prompt, add_paragraph, arguments, body, list,
+    native_parts, text,
 };
-use crate::conversation::{Reply, Stop, ToolCall, Usage};
+use crate::conversation::{Reply, Stop, ToolCall};
 use crate::model::concessions::Feature;
 use crate::model::failure::Failure;
 use crate::model::history::{Call, ModelTurn, Turn};
@@ -132,7 +132,7 @@ pub struct Reader {
     items: Vec<Value>,
     streamed_text: String,
     stop: Stop,
-    usage: Option<Usage>,
+    bill: Option<Bill>,
     progress: Progress,
 }
 
@@ -147,13 +147,7 @@ impl Reader {
             "" if response["status"] != "incomplete" => Stop::Complete,
             _ => Stop::Truncated,
         };
-        self.usage = response.get("usage").filter(|usage| usage.is_object()).map(|usage| Usage {
-            input_tokens: number(&usage["input_tokens"]),
-            cached_tokens: number(&usage["input_tokens_details"]["cached_tokens"]),
-            output_tokens: number(&usage["output_tokens"]),
-            cost_usd: usage["cost"].as_f64(),
-            ..Usage::default()
-        });
+        self.bill = Bill::of_openai(&response["usage"], "input_tokens", "output_tokens");
         self.progress = Progress::Ended;
     }
 }
@@ -205,7 +199,7 @@ impl Decoder for Reader {
             (true, false) => (reply.text, reply.commentary) = (commentary, true),
             (false, _) => add_paragraph(&mut reply.reasoning, &commentary),
         }
-        Decoded { reply, native: native(&self.items), usage: self.usage, cache_writes: 0 }
+        Decoded { reply, native: native(&self.items), bill: self.bill }
     }
 }
 

@@ -150,16 +150,38 @@ fn reasoning_that_could_not_be_sent_back_is_not_kept() {
     }
 }
 
+fn billed(usage: Value) -> Turn {
+    // One reply that all three formats read as whole.
+    let whole = json!({"choices": [{"finish_reason": "stop"}], "stop_reason": "end_turn", "output": []});
+    let mut reply = json!({"type": usage.get("cache_read_input_tokens").map(|_| "message"), "usage": usage});
+    json_patch::merge(&mut reply, &whole);
+    Turn::events([reply])
+}
+
 #[test]
-fn cost_counts_cached_input_at_its_own_price() {
-    let usage = json!({"input_tokens": 100, "cache_read_input_tokens": 1000, "cache_creation_input_tokens": 400, "output_tokens": 50});
-    let server =
-        FakeModel::playing([Turn::events([json!({"type": "message", "stop_reason": "end_turn", "usage": usage})])]);
-    let client = Client::with(&server, "anthropic", json!({"price": {"input": 10, "cached_input": 1, "output": 100}}));
-    let usage = client.ask().unwrap().usage;
-    assert_eq!((usage.input_tokens, usage.cached_tokens), (1500, 1000));
-    assert_eq!(usage.cost_usd, Some((1000.0 + 1000.0 + 5000.0 + 5000.0) / 1e6));
-    assert!(client.model.knows_cost() && !Client::new(&server, "anthropic").model.knows_cost());
+fn cost_counts_what_is_read_from_and_written_to_a_cache_at_their_own_prices() {
+    let details = json!({"cached_tokens": 1000, "cache_write_tokens": 400});
+    let usages = [
+        json!({"input_tokens": 1500, "input_tokens_details": details, "output_tokens": 50}),
+        json!({"prompt_tokens": 1500, "prompt_tokens_details": details, "completion_tokens": 50}),
+        json!({"input_tokens": 100, "cache_read_input_tokens": 1000, "cache_creation_input_tokens": 400, "output_tokens": 50}),
+    ];
+    for (provider, usage) in PROVIDERS.into_iter().zip(usages) {
+        let server = FakeModel::playing([billed(usage)]);
+        let client = Client::with(&server, provider, json!({"price": {"input": 10, "cached_input": 1, "output": 100}}));
+        let usage = client.ask().unwrap().usage;
+        assert_eq!((usage.input_tokens, usage.cached_tokens), (1500, 1000), "{provider}");
+        assert_eq!(usage.cost_usd, Some((1000.0 + 1000.0 + 5000.0 + 5000.0) / 1e6), "{provider}");
+        assert!(client.model.knows_cost() && !Client::new(&server, provider).model.knows_cost());
+    }
+}
+
+#[test]
+fn openrouters_cost_includes_what_the_users_own_key_is_charged() {
+    for (is_byok, upstream, cost) in [(false, Some(2.0), Some(0.5)), (true, Some(2.0), Some(2.5)), (true, None, None)] {
+        let usage = json!({"cost": 0.5, "is_byok": is_byok, "cost_details": {"upstream_inference_cost": upstream}});
+        assert_eq!(outcome("openrouter", billed(usage)).unwrap().usage.cost_usd, cost);
+    }
 }
 
 #[test]

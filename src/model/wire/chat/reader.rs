@@ -3,9 +3,9 @@
 use serde::de::IgnoredAny;
 use serde_json::{Map, Value, json};
 
-use crate::conversation::{Reply, Stop, ToolCall, Usage};
+use crate::conversation::{Reply, Stop, ToolCall};
 use crate::model::failure::{Cause, Failure};
-use crate::model::wire::{Decoded, Decoder, Progress, append, arguments, list, number, text};
+use crate::model::wire::{Bill, Decoded, Decoder, Progress, append, arguments, list, text};
 
 /// Finding a piece's call is a search, which this keeps short.
 const MOST_CALLS: usize = 1000;
@@ -17,7 +17,7 @@ pub struct Reader {
     /// Fields that go back on the message as they came.
     native: Map<String, Value>,
     reasoning_details: Vec<Map<String, Value>>,
-    usage: Option<Usage>,
+    bill: Option<Bill>,
     progress: Progress,
 }
 
@@ -97,26 +97,11 @@ fn is_json(text: &str) -> bool {
     serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
 
-fn read_usage(usage: &Value) -> Usage {
-    let input_tokens = number(&usage["prompt_tokens"]);
-    Usage {
-        input_tokens,
-        cached_tokens: number(&usage["prompt_tokens_details"]["cached_tokens"]),
-        // Gemini counts its thinking only in the total, and charges it as output.
-        output_tokens: number(&usage["completion_tokens"])
-            .max(number(&usage["total_tokens"]).saturating_sub(input_tokens)),
-        cost_usd: usage["cost"].as_f64(),
-        ..Usage::default()
-    }
-}
-
 impl Decoder for Reader {
     fn read<'a>(&mut self, payload: &'a Value) -> Result<Option<&'a str>, Failure> {
         let choice = &payload["choices"][0];
         let delta = if choice["delta"].is_object() { &choice["delta"] } else { &choice["message"] };
-        if payload["usage"].is_object() {
-            self.usage = Some(read_usage(&payload["usage"]));
-        }
+        self.bill = Bill::of_openai(&payload["usage"], "prompt_tokens", "completion_tokens").or(self.bill.take());
         self.add_reasoning(delta);
         for piece in list(&delta["tool_calls"]) {
             self.add_call_piece(piece);
@@ -150,7 +135,7 @@ impl Decoder for Reader {
     }
 
     fn finish(self: Box<Self>) -> Decoded {
-        let Self { mut reply, calls, mut native, reasoning_details, usage, .. } = *self;
+        let Self { mut reply, calls, mut native, reasoning_details, bill, .. } = *self;
         // A server without a reasoning parser leaves the model's thinking in its text.
         if let Some(rest) = reply.text.trim_start().strip_prefix("<think>") {
             let (thinking, said) = rest.split_once("</think>").unwrap_or((rest, ""));
@@ -164,11 +149,6 @@ impl Decoder for Reader {
         (reply.calls, extras) = calls.into_iter().map(|draft| (draft.call, draft.extra_content)).unzip();
         // Reasoning is wanted back only where it led to calls.
         let is_needed = !extras.is_empty() && !native.is_empty() || extras.iter().any(Value::is_object);
-        Decoded {
-            reply,
-            native: is_needed.then(|| json!({"message": native, "calls": extras})),
-            usage,
-            cache_writes: 0,
-        }
+        Decoded { reply, native: is_needed.then(|| json!({"message": native, "calls": extras})), bill }
     }
 }
