@@ -18,6 +18,12 @@ pub enum Feature {
     MaxTokens,
     LongReplies,
     AdaptiveThinking,
+    /// Ids other than nine letters and digits, which Mistral's models refuse.
+    FreeIds,
+    /// The user speaking straight after a tool, which they refuse too.
+    UserAfterTool,
+    /// Replies without `reasoning_content`, which DeepSeek and Kimi refuse while they think.
+    RepliesWithoutReasoning,
 }
 
 const COMPLAINTS: &[(Feature, &[&str])] = &[
@@ -29,6 +35,9 @@ const COMPLAINTS: &[(Feature, &[&str])] = &[
     (Feature::MaxTokens, &["max_completion_tokens"]),
     (Feature::LongReplies, &["maximum allowed number of output tokens"]),
     (Feature::AdaptiveThinking, &["adaptive", "output_config", "effort parameter"]),
+    (Feature::FreeIds, &["with a length of 9"]),
+    (Feature::UserAfterTool, &["role 'user' after role 'tool'", "roles must alternate"]),
+    (Feature::RepliesWithoutReasoning, &["must be passed back", "reasoning_content is missing"]),
 ];
 const ABOUT_IMAGES: &[&str] = &["image", "multimodal", "multi-modal", " vision"];
 const ABOUT_REASONING: &[&str] = &["encrypted", "signature", "reasoning", "thinking", "not persisted"];
@@ -67,7 +76,7 @@ impl Concessions {
         }
         let mut named = COMPLAINTS.iter().filter(|(_, words)| is_rejected && failure.mentions(words));
         if named.any(|(feature, _)| self.features.insert(*feature)) {
-            return Some("in a plainer form");
+            return Some("in another form");
         }
         let natives = messages.iter().filter_map(|message| match message {
             Message::Assistant(reply) => Some(fingerprint(&reply.native.as_ref()?.data)),

@@ -146,6 +146,8 @@ fn classify(status: Option<u16>, error: &str) -> Cause {
         _ if says(NO_TOOLS) => Cause::NoTools,
         _ if says(NO_MODEL) => Cause::NotFound,
         _ if says(KEY) => Cause::Key,
+        // A chat template's complaint, which llama.cpp passes on with 500.
+        _ if says(&["roles must alternate"]) => Cause::Rejected,
         None | Some(403) if says(MODERATION) => Cause::Rejected,
         None if says(INVALID) => Cause::Rejected,
         Some(401 | 403 | 407) => Cause::Key,

@@ -10,12 +10,15 @@ use std::collections::HashSet;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::concessions::Concessions;
+use super::concessions::{Concessions, Feature};
 use crate::conversation::{Image, Message, Reply, ToolCall, ToolResult};
 
 /// OpenAI's limits, which are the strictest.
 const LONGEST_ID: usize = 40;
 const LONGEST_NAME: usize = 64;
+/// Signed reasoning may name a call by its id, so its author gets that back as it was. Gemini's hold the tool's name.
+const LONGEST_SIGNED_ID: usize = 128;
+const MISTRAL_ID: usize = 9;
 
 pub enum Turn<'a> {
     User(Cow<'a, str>),
@@ -44,11 +47,12 @@ pub fn turns<'a>(messages: &'a [Message], author: &str, concessions: &Concession
     for stretch in messages.chunk_by(|_, next| !matches!(next, Message::Assistant(_))) {
         let mut rest: Vec<&Message> = stretch.iter().collect();
         if let Some(Message::Assistant(reply)) = stretch.first() {
-            let calls = reply.calls.iter().map(|call| {
-                Call::new(call, unique_id(&call.id, &mut ids), take_result(&mut rest, &call.id), concessions)
-            });
             let native =
                 reply.native.as_ref().filter(|native| native.author == author && concessions.allows_native(native));
+            let calls = reply.calls.iter().map(|call| {
+                let id = unique_id(&call.id, &mut ids, |id| is_accepted(id, native.is_some(), concessions));
+                Call::new(call, id, take_result(&mut rest, &call.id), concessions)
+            });
             let turn = ModelTurn {
                 text: visible(&reply.text),
                 native: native.map(|native| &native.data),
@@ -80,7 +84,7 @@ pub fn settle_ids(reply: &mut Reply, messages: &[Message]) {
     });
     let mut taken: HashSet<_> = earlier.map(|call| call.id.as_str()).collect();
     for call in &mut reply.calls {
-        if !is_plain(&call.id, LONGEST_ID) || taken.contains(call.id.as_str()) {
+        if !is_plain(&call.id, LONGEST_SIGNED_ID) || taken.contains(call.id.as_str()) {
             call.id = new_call_id();
         }
         taken.insert(&call.id);
@@ -90,7 +94,7 @@ pub fn settle_ids(reply: &mut Reply, messages: &[Message]) {
 /// Nine letters and digits, the only form that Mistral's models take.
 pub fn new_call_id() -> String {
     let random = uuid::Uuid::new_v4().as_u128();
-    (0..9).filter_map(|place| char::from_digit((random / 36u128.pow(place) % 36) as u32, 36)).collect()
+    (0..MISTRAL_ID as u32).filter_map(|place| char::from_digit((random / 36u128.pow(place) % 36) as u32, 36)).collect()
 }
 
 impl<'a> Call<'a> {
@@ -147,11 +151,18 @@ fn visible(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.trim_start().is_empty())
 }
 
-fn unique_id<'a>(id: &'a str, taken: &mut HashSet<Cow<'a, str>>) -> Cow<'a, str> {
+fn is_accepted(id: &str, is_signed: bool, concessions: &Concessions) -> bool {
+    match concessions.allows(Feature::FreeIds) {
+        true => is_plain(id, if is_signed { LONGEST_SIGNED_ID } else { LONGEST_ID }),
+        false => id.len() == MISTRAL_ID && id.chars().all(|c| c.is_ascii_alphanumeric()),
+    }
+}
+
+fn unique_id<'a>(id: &'a str, taken: &mut HashSet<Cow<'a, str>>, is_accepted: impl Fn(&str) -> bool) -> Cow<'a, str> {
     let mut candidate = Cow::from(id);
     let mut number = taken.len();
-    while !is_plain(&candidate, LONGEST_ID) || !taken.insert(candidate.clone()) {
-        candidate = format!("call{number:05}").into();
+    while !is_accepted(&candidate) || !taken.insert(candidate.clone()) {
+        candidate = format!("c{number:08}").into();
         number += 1;
     }
     candidate

@@ -146,8 +146,54 @@ fn reasoning_that_the_provider_can_no_longer_read_is_left_out() {
     assert_eq!(server.requests().iter().map(|request| request.history().len()).collect::<Vec<_>>(), [4, 3]);
 }
 
+#[test]
+fn a_long_id_goes_back_unchanged_only_to_the_model_whose_reasoning_names_it() {
+    let id = "tool_execute_python_code_mL716LwhunURIXx4ZUZf";
+    let message = json!({
+        "reasoning_details": [{"type": "reasoning.encrypted", "id": id, "data": "signed"}],
+        "tool_calls": [{"id": id, "function": {"name": "execute_python_code", "arguments": "{}"}}],
+    });
+    let reply = outcome("openrouter", Turn::events([json!({"choices": [{"message": message}]})])).unwrap();
+    let id_sent_to = |model| {
+        sent("openrouter", json!({"model": model}), &after(&reply), false).history()[2]["tool_calls"][0]["id"].clone()
+    };
+    assert_eq!([id_sent_to("fake") == id, id_sent_to("other") == id], [true, false]);
+}
+
+#[test]
+fn a_chat_server_with_a_stricter_rule_for_the_history_gets_it_in_that_form() {
+    fn user_after_tool(history: &[Value]) -> bool {
+        history.windows(2).any(|pair| pair[0]["role"] == "tool" && pair[1]["role"] == "user")
+    }
+    fn odd_id(history: &[Value]) -> bool {
+        history.iter().filter_map(|message| message["tool_call_id"].as_str()).any(|id| id.len() != 9)
+    }
+    fn no_reasoning(history: &[Value]) -> bool {
+        let lacks_it = |message: &Value| message["reasoning_content"].as_str().is_none_or(str::is_empty);
+        history.iter().any(|message| message["role"] == "assistant" && lacks_it(message))
+    }
+    let answer = Message::Assistant(Reply { text: "A line.".into(), ..Reply::default() });
+    let mut messages = with_plot("AAAA");
+    messages.extend([answer, user("And?"), calling(&[("c", "add", "{}")]), result("c", "4"), user("Stop.")]);
+    for (breaks_rule, status, words) in [
+        (user_after_tool as fn(&[Value]) -> bool, 400, "Unexpected role 'user' after role 'tool'"),
+        (user_after_tool, 500, "After the optional system message, conversation roles must alternate"),
+        (odd_id, 400, "Tool call id was a but must be a-z, A-Z, 0-9, with a length of 9."),
+        (no_reasoning, 400, "The `reasoning_content` in the thinking mode must be passed back to the API."),
+        (no_reasoning, 400, "thinking is enabled but reasoning_content is missing in assistant tool call message"),
+    ] {
+        let server = FakeModel::answering(move |request| {
+            if breaks_rule(request.history()) { Turn::error(status, words) } else { Turn::say("ok") }
+        });
+        let client = Client::new(&server, "openai-compatible");
+        assert!(client.send(&messages, false).and(client.send(&messages, false)).is_ok(), "{words}");
+        assert_eq!(server.requests().len(), 3, "{words}");
+        assert_contains(&server.last_request().text, "AAAA");
+    }
+}
+
 fn any_message() -> impl Strategy<Value = Message> {
-    let id = || select(vec!["a", "b", "", "x.y:0", "call00001"]);
+    let id = || select(vec!["a", "b", "", "x.y:0", "c00000001"]);
     let text = || select(vec!["", " ", "words"]);
     let call = (id(), select(vec!["add", "", "å b"]), select(vec!["{}", "", "{", "3"]));
     prop_oneof![

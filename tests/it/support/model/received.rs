@@ -96,11 +96,14 @@ impl Received {
     pub(super) fn check(&self) -> Result<(), String> {
         let is_plain =
             |text: &str| !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        // OpenRouter's own ids for Gemini are longer than OpenAI allows.
+        let details = self.history().iter().flat_map(|message| list(&message["reasoning_details"]));
+        let is_short = |id: &str| id.len() <= 40 || details.clone().any(|detail| detail["id"] == id);
         let (mut seen, mut open) = (HashSet::new(), HashSet::new());
         let entries = self.entries();
         for entry in &entries {
             let fault = match entry {
-                Entry::Call { id, .. } if !is_plain(id) || id.len() > 40 => format!("the id {id:?} is not allowed"),
+                Entry::Call { id, .. } if !is_plain(id) || !is_short(id) => format!("the id {id:?} is not allowed"),
                 Entry::Call { id, .. } if !seen.insert(id) || !open.insert(id) => format!("{id} is used twice"),
                 Entry::Call { name, .. } if !is_plain(name) => format!("the name {name:?} is not allowed"),
                 Entry::Call { id, arguments, .. } if !arguments.is_object() => format!("{id} has bad arguments"),
