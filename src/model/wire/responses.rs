@@ -213,7 +213,7 @@ fn native(items: &[Value]) -> Option<Value> {
     // Reasoning is refused without the item that followed it.
     let items = &items[..=items.iter().rposition(|item| !is_reasoning(item))?];
     // Nothing is stored, so the server cannot look up bare reasoning, nor the items whose ids are tied to it.
-    let is_whole = items.iter().all(|item| !is_reasoning(item) || item["encrypted_content"].is_string());
+    let is_whole = items.iter().all(|item| !is_reasoning(item) || !text(&item["encrypted_content"]).is_empty());
     let kept = items.iter().filter_map(|item| match text(&item["type"]) {
         "reasoning" if is_whole => Some(json!({
             "type": "reasoning", "id": item["id"], "summary": list(&item["summary"]), "encrypted_content": item["encrypted_content"],

@@ -95,8 +95,13 @@ fn reasoning_in_pieces_is_joined_and_sent_back_where_it_came() {
 
 #[test]
 fn thinking_left_in_the_text_is_not_the_answer() {
-    let reply = outcome("openai-compatible", Turn::say("<think>Hm.</think>\n\n42")).unwrap();
-    assert_eq!((reply.reasoning.as_str(), reply.text.as_str()), ("Hm.", "42"));
+    let quoted = "It writes:\n```\n<think>\nHm.\n</think>\n```";
+    for (text, reasoning, said) in
+        [("<think>Hm.</think>\n\n42", "Hm.", "42"), ("Hm.\n</think>\n\n42", "Hm.", "42"), (quoted, "", quoted)]
+    {
+        let reply = outcome("openai-compatible", Turn::say(text)).unwrap();
+        assert_eq!((reply.reasoning.as_str(), reply.text.as_str()), (reasoning, said));
+    }
 }
 
 #[test]
@@ -145,7 +150,8 @@ fn a_call_that_was_cut_off_or_filtered_is_not_run_though_it_looks_whole() {
 fn reasoning_that_could_not_be_sent_back_is_not_kept() {
     let call = json!({"type": "function_call", "id": "fc_1", "call_id": "a", "name": "add", "arguments": "{}"});
     let sealed = json!({"type": "reasoning", "id": "rs_1", "encrypted_content": "x"});
-    for output in [json!([sealed]), json!([{"type": "reasoning", "id": "rs_1"}, call])] {
+    let bare = |content| json!([{"type": "reasoning", "id": "rs_1", "encrypted_content": content}, call]);
+    for output in [json!([sealed]), bare(None), bare(Some(""))] {
         assert_eq!(outcome("openai", Turn::events([json!({"output": output})])).unwrap().native, None);
     }
 }

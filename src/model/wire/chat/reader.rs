@@ -93,6 +93,14 @@ fn starts_another(call: &ToolCall, piece: &ToolCall) -> bool {
     has_own_id || piece.name != call.name || piece.arguments.starts_with('{') && is_json(&call.arguments)
 }
 
+/// A server without a reasoning parser leaves the model's thinking in its text. The opening tag may be in the prompt.
+fn split_thinking(text: &str) -> Option<(&str, &str)> {
+    match text.trim_start().strip_prefix("<think>") {
+        Some(rest) => rest.split_once("</think>").or(Some((rest, ""))),
+        None => text.split_once("\n</think>\n").filter(|(thinking, _)| !thinking.contains("<think>")),
+    }
+}
+
 fn is_json(text: &str) -> bool {
     serde_json::from_str::<IgnoredAny>(text).is_ok()
 }
@@ -136,9 +144,7 @@ impl Decoder for Reader {
 
     fn finish(self: Box<Self>) -> Decoded {
         let Self { mut reply, calls, mut native, reasoning_details, bill, .. } = *self;
-        // A server without a reasoning parser leaves the model's thinking in its text.
-        if let Some(rest) = reply.text.trim_start().strip_prefix("<think>") {
-            let (thinking, said) = rest.split_once("</think>").unwrap_or((rest, ""));
+        if let Some((thinking, said)) = split_thinking(&reply.text) {
             reply.reasoning += thinking.trim();
             reply.text = said.trim_start().into();
         }
