@@ -51,12 +51,15 @@ fn conventions(provider: Provider) -> Conventions {
 impl Endpoint {
     pub fn new(llm: &Llm, env: &Env) -> Result<Self> {
         let usual = conventions(llm.provider);
-        let (wire, url) = locate(llm, usual.wire, base_url(llm, &usual, env)?);
+        let url = base_url(llm, &usual, env)?;
+        let is_deployment = llm.provider == Provider::Azure && url.path().contains("/deployments/");
+        let wire = if is_deployment { Wire::Chat } else { usual.wire };
         let secrets = url.password().map(str::to_owned).into_iter().collect();
         let mut endpoint = Self { wire, url, headers: HeaderMap::new(), key_variable: None, secrets };
         endpoint.add_key(llm, usual.key_variable, env)?;
         endpoint.add_headers(llm, env)?;
         endpoint.add_query(llm, env)?;
+        endpoint.add_route(llm.provider);
         endpoint.secrets.retain(|secret| secret.len() >= SHORTEST_SECRET);
         Ok(endpoint)
     }
@@ -144,12 +147,30 @@ impl Endpoint {
             self.url.query_pairs_mut().append_pair(name, &env.expand(value)?);
         }
         let has_version = self.url.query_pairs().any(|(name, _)| name == "api-version");
-        if let Some(version) = azure_version(llm).filter(|_| !has_version) {
+        if let Some(version) = llm.api_version.as_ref().filter(|_| llm.provider == Provider::Azure && !has_version) {
             self.url.query_pairs_mut().append_pair("api-version", version);
         }
         let values = self.url.query_pairs().filter(|(name, _)| name != "api-version");
         self.secrets.extend(values.map(|(_, value)| value.into_owned()));
         Ok(())
+    }
+
+    /// People also paste the whole URL of the route, which does as well.
+    fn add_route(&mut self, provider: Provider) {
+        let (is_azure, route) = (provider == Provider::Azure, self.wire.route());
+        let path = self.url.path().trim_end_matches('/');
+        let base = path.strip_suffix(route).unwrap_or(path);
+        // Only Azure's older API has versions that are dates.
+        let is_dated = self.url.query_pairs().any(|(name, value)| name == "api-version" && value.starts_with("20"));
+        let prefix = match base {
+            "" if is_azure && is_dated => "/openai",
+            "" if is_azure => "/openai/v1",
+            "/openai" if is_azure && !is_dated => "/v1",
+            _ if self.wire == Wire::Anthropic && !base.ends_with("/v1") => "/v1",
+            _ => "",
+        };
+        let path = format!("{base}{prefix}{route}");
+        self.url.set_path(&path);
     }
 }
 
@@ -162,10 +183,6 @@ fn missing_key(provider: Provider, variable: &str) -> Error {
     }
     Error::usage(format!("there is no key for {provider}: {variable} is not set"))
         .hint(format!("export {variable}, or put {variable}=… in ./.env"))
-}
-
-fn azure_version(llm: &Llm) -> Option<&str> {
-    llm.api_version.as_deref().filter(|_| llm.provider == Provider::Azure)
 }
 
 fn base_url(llm: &Llm, usual: &Conventions, env: &Env) -> Result<Url> {
@@ -192,24 +209,4 @@ fn base_url(llm: &Llm, usual: &Conventions, env: &Env) -> Result<Url> {
         Error::usage(format!("{source} is not an http:// or https:// address"))
             .hint("write it like http://localhost:11434/v1; a variable that holds it is named in llm.base_url_env")
     })
-}
-
-/// Completes a base URL. People also paste the whole URL of the route, which does as well.
-fn locate(llm: &Llm, usual: Wire, mut url: Url) -> (Wire, Url) {
-    let is_azure = llm.provider == Provider::Azure;
-    let path = url.path().trim_end_matches('/');
-    let wire = if is_azure && path.contains("/deployments/") { Wire::Chat } else { usual };
-    let base = path.strip_suffix(wire.route()).unwrap_or(path);
-    // Only Azure's older API has versions that are dates.
-    let is_dated = azure_version(llm).is_some_and(|version| version.starts_with("20"));
-    let prefix = match base {
-        "" if is_dated => "/openai",
-        "" if is_azure => "/openai/v1",
-        "/openai" if is_azure && azure_version(llm).is_none() => "/v1",
-        _ if wire == Wire::Anthropic && !base.ends_with("/v1") => "/v1",
-        _ => "",
-    };
-    let path = format!("{base}{prefix}{}", wire.route());
-    url.set_path(&path);
-    (wire, url)
 }

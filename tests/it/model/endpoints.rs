@@ -39,6 +39,8 @@ fn azure_takes_each_form_of_its_address() {
         ("HOST/openai/v1/responses/", None, "/openai/v1/responses"),
         ("HOST", Some("preview"), "/openai/v1/responses?api-version=preview"),
         ("HOST", Some("2025-03-01"), "/openai/responses?api-version=2025-03-01"),
+        ("HOST/openai", Some("preview"), "/openai/v1/responses?api-version=preview"),
+        ("HOST/openai/responses?api-version=2025-04-01", None, "/openai/responses?api-version=2025-04-01"),
         ("HOST/openai/deployments/d?api-version=1", Some("2"), "/openai/deployments/d/chat/completions?api-version=1"),
     ] {
         let llm = json!({"provider": "azure", "base_url": base, "api_version": version});
