@@ -40,6 +40,7 @@ pub struct Failure {
 const QUOTA: &[&str] = &[
     "insufficient_quota",
     "spend_limit",
+    "api usage limits",
     "credit balance",
     "billing_error",
     "billing_hard_limit",

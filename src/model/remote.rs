@@ -35,9 +35,18 @@ pub struct Remote {
 struct Shared {
     /// Until then, an address that cannot be reached is more likely wrong than down.
     was_reached: bool,
+    replies: u64,
     paused_until: Option<Instant>,
     concessions: Concessions,
     said_usage_is_missing: bool,
+}
+
+impl Shared {
+    fn note_reply(&mut self, concessions: &Concessions) {
+        self.was_reached = true;
+        self.replies += 1;
+        self.concessions.absorb(concessions);
+    }
 }
 
 impl Remote {
@@ -155,18 +164,19 @@ fn disarm_unfinished_calls(reply: &mut Reply) {
 impl Model for Remote {
     async fn reply(&self, request: Request<'_>, reporter: &Reporter) -> Result<Reply, ModelError> {
         let retries = self.llm.max_retries as usize;
-        let backoff = ExponentialBuilder::new()
+        let schedule = ExponentialBuilder::new()
             .with_min_delay(Duration::from_millis(500))
-            .with_max_delay(Duration::from_secs(16));
-        let mut backoff = backoff.with_max_times(retries).with_jitter().build();
+            .with_max_delay(Duration::from_secs(16))
+            .with_max_times(retries)
+            .with_jitter();
+        let (mut backoff, mut attempt) = (schedule.build(), 1);
         let mut concessions = self.shared().concessions.clone();
-        let mut attempt = 1;
+        let mut replies = self.shared().replies;
         loop {
             self.wait_out_rate_limit().await;
             let failure = match self.transport.exchange(self.encode(request, &concessions)?, reporter).await {
                 Ok(decoded) => {
-                    self.shared().was_reached = true;
-                    self.shared().concessions.absorb(&concessions);
+                    self.shared().note_reply(&concessions);
                     return Ok(self.complete(decoded, request, reporter));
                 }
                 Err(failure) => failure,
@@ -175,6 +185,11 @@ impl Model for Remote {
             if let Some(how) = concessions.concede(&failure, request.messages) {
                 reporter.warning(format!("The model refused the request: {said}. Asking again {how}."));
                 continue;
+            }
+            let replies_before = std::mem::replace(&mut replies, self.shared().replies);
+            // Runs under one limit take turns, and to lose a turn to another is no failure.
+            if failure.cause == Cause::RateLimit && replies > replies_before {
+                (backoff, attempt) = (schedule.build(), 1);
             }
             let wait = self.plan_retry(&failure, backoff.next()).ok_or_else(|| self.give_up(&failure, attempt))?;
             reporter.warning(format!(

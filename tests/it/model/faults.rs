@@ -47,6 +47,7 @@ fn what_no_retry_can_cure_fails_at_once_with_a_remedy() {
         (Turn::raw(400, [r#"[{"error": {"message": "API key not valid."}}]"#]), ErrorKind::Setup, "FAKE_MODEL_KEY"),
         (coded(429, "insufficient_quota"), ErrorKind::Setup, "add credit"),
         (coded(429, "enforced_spend_limit_reached"), ErrorKind::Setup, "add credit"),
+        (Turn::error(400, "You have reached your specified API usage limits."), ErrorKind::Setup, "add credit"),
         (Turn::error(402, "No credit"), ErrorKind::Setup, "add credit"),
         (coded(400, "model_not_found"), ErrorKind::Setup, "llm.model"),
         (Turn::raw(404, ["404 page not found"]), ErrorKind::Setup, "/v1"),
@@ -128,6 +129,32 @@ fn a_rate_limit_holds_back_the_other_runs_too() {
     });
     let requests = server.requests();
     assert!(requests[1].time - requests[0].time >= Duration::from_secs(1));
+}
+
+#[test]
+fn a_rate_limit_that_other_runs_get_through_uses_up_no_retries() {
+    const LOST_TURNS: usize = 3;
+    let (let_through, other_is_done) = std::sync::mpsc::channel();
+    let other_is_done = Mutex::new(other_is_done);
+    // Each request of the patient run is refused once another run has had its reply.
+    let server = FakeModel::answering(move |request| {
+        let is_refused = request.text.contains("patient") && other_is_done.lock().unwrap().recv().is_ok();
+        if is_refused { busy(429, "Slow down") } else { Turn::say("ok") }
+    });
+    let client = Client::with(&server, "openai", json!({"max_retries": 1}));
+    std::thread::scope(|scope| {
+        let patient = scope.spawn(|| client.send(&[user("patient")], false));
+        for turn in 0..LOST_TURNS {
+            server.wait_for_requests(2 * turn + 1);
+            client.ask().unwrap();
+            let_through.send(()).unwrap();
+        }
+        drop(let_through);
+        assert_eq!(patient.join().unwrap().unwrap().text, "ok");
+    });
+
+    let server = FakeModel::answering(|_| busy(429, "Slow down"));
+    assert_contains(&Client::with(&server, "openai", json!({"max_retries": 1})).error().message, "after 2 attempts");
 }
 
 #[test]
