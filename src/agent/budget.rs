@@ -55,7 +55,9 @@ pub struct Meter {
 }
 
 impl Meter {
-    pub fn start(budget: &Budget, spent: Usage) -> Self {
+    pub fn start(budget: &Budget, earlier: impl Iterator<Item = Usage>) -> Self {
+        // One reply of unknown cost would make the sum unknown, and a resumed run's dollars endless.
+        let spent = earlier.map(|usage| Usage { cost_usd: usage.cost_usd.or(Some(0.0)), ..usage }).sum();
         Self { budget: budget.clone(), spent, deadline: Deadline(budget.time.map(|time| Instant::now() + time.0)) }
     }
 

@@ -56,7 +56,7 @@ impl<'a> Agent<'a> {
     pub fn new(equipment: Equipment<'a>, journal: &'a mut Journal) -> Self {
         let Equipment { config, model, tools, context, secrets } = equipment;
         let window = Window::new(journal.transcript(), config.llm.context_window);
-        let meter = Meter::start(&config.budget, journal.transcript().usage());
+        let meter = Meter::start(&config.budget, journal.transcript().usages());
         Self { model, tools, context, journal, secrets, window, meter }
     }
 

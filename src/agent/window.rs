@@ -11,7 +11,7 @@ use crate::util::head_and_tail;
 
 const DROPPED_RESULT: &str = "[This result was dropped to fit the context. Run the call again if you need it.]";
 const DROPPED_STEPS: &str = "[Earlier steps were dropped to fit the context. What they did is not undone.]";
-/// On the low side, as it is for code and numbers.
+/// On the low side, as it is for code.
 const BYTES_PER_TOKEN: usize = 3;
 /// Images are charged by their area, about this much each, and not by their bytes.
 const IMAGE_BYTES: usize = 1_500 * BYTES_PER_TOKEN;
@@ -21,7 +21,7 @@ pub struct Window {
     messages: Vec<Message>,
     /// Where this run's question is. It is never dropped.
     task: usize,
-    /// The size of `messages`, in bytes.
+    /// The size of `messages`, in bytes of ordinary text.
     size: usize,
     /// The size at which to cut, once one is known.
     capacity: Option<usize>,
@@ -82,7 +82,8 @@ impl Window {
         self.drop_steps(0, self.task, target);
         self.drop_steps(self.task + 1, self.messages.len() - last_step_length, target);
         let share = (room / last_step_length.max(1)).max(SHORTEST_CUT);
-        self.cut_results(..self.messages.len(), target, |text| head_and_tail(text, share).into());
+        let fit = |text: &str| head_and_tail(text, share.saturating_mul(text.len()) / weight(text).max(1)).into();
+        self.cut_results(..self.messages.len(), target, fit);
     }
 
     /// Oldest first, until the target is met.
@@ -91,7 +92,7 @@ impl Window {
             let before = size(message);
             if let (true, Message::Tool(result)) = (self.size > target, &mut *message) {
                 let shorter = cut(&result.text);
-                if shorter.len() < result.text.len() {
+                if weight(&shorter) < weight(&result.text) {
                     result.text = shorter;
                 }
                 result.images.clear();
@@ -119,11 +120,16 @@ impl Window {
 
 fn size(message: &Message) -> usize {
     match message {
-        Message::User { text } | Message::Note { text } => text.len(),
-        Message::Tool(result) => result.text.len() + result.images.len() * IMAGE_BYTES,
+        Message::User { text } | Message::Note { text } => weight(text),
+        Message::Tool(result) => weight(&result.text) + result.images.len() * IMAGE_BYTES,
         Message::Assistant(reply) => {
-            let calls = reply.calls.iter().map(|call| call.name.len() + call.arguments.len());
-            reply.text.len() + reply.reasoning.len() + calls.sum::<usize>()
+            let calls = reply.calls.iter().map(|call| call.name.len() + weight(&call.arguments));
+            weight(&reply.text) + weight(&reply.reasoning) + calls.sum::<usize>()
         }
     }
+}
+
+/// Many models spend a whole token on each digit, and a server that is sent too many may cut them without a word.
+fn weight(text: &str) -> usize {
+    text.len() + text.bytes().filter(u8::is_ascii_digit).count() * (BYTES_PER_TOKEN - 1)
 }

@@ -49,11 +49,15 @@ impl Transcript {
 
     /// What this run spent.
     pub fn usage(&self) -> Usage {
-        let usages = self.own().iter().filter_map(|entry| match &entry.message {
+        self.usages().sum()
+    }
+
+    /// What each of this run's replies spent.
+    pub fn usages(&self) -> impl Iterator<Item = Usage> {
+        self.own().iter().filter_map(|entry| match &entry.message {
             Message::Assistant(reply) => Some(Usage { requests: 1, ..reply.usage }),
             _ => None,
-        });
-        usages.sum()
+        })
     }
 }
 

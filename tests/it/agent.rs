@@ -162,6 +162,32 @@ fn a_known_context_window_is_kept_to_with_few_cuts() {
 }
 
 #[test]
+fn a_known_context_window_is_kept_to_where_each_digit_is_a_token() {
+    let model = FakeModel::answering(|request| match request.number {
+        ..12 => Turn::python("print('0.123456 ' * 600)"),
+        _ => Turn::say("done"),
+    });
+    Project::new().model(&model).config(json!({"llm": {"context_window": 32_000}})).run(&["Go"]).exits(0);
+    let tokens = |text: &str| text.len() / 4 + text.matches(char::is_numeric).count() * 3 / 4;
+    assert!(model.requests().iter().all(|request| tokens(&request.text) < 32_000));
+}
+
+#[test]
+fn a_dollar_budget_holds_after_a_reply_of_unknown_cost() {
+    let unbilled = json!({"output": [{"type": "function_call", "name": "execute_bash_code", "arguments": "{}"}]});
+    let model = FakeModel::answering(move |request| match request.number {
+        0 => Turn::events([unbilled.clone()]),
+        _ if request.forbids_calls() => Turn::say("best so far"),
+        _ => Turn::python("1").usage(1000, 100),
+    });
+    let config = json!({"budget": {"usd": 0.002}, "llm": {"price": {"input": 1, "output": 1}}});
+    let project = Project::new().model(&model).config(config);
+    assert_contains(&project.run(&["Go"]).exits(1).stderr, "reported no cost");
+    assert_contains(&project.run(&["resume", "last"]).exits(3).stderr, "budget of $0.002");
+    assert_eq!(model.requests().len(), 4);
+}
+
+#[test]
 fn a_long_task_leaves_room_for_recent_steps() {
     let model = long_run(|_| None);
     let project = Project::new().model(&model).config(json!({"llm": {"context_window": 64_000}}));
