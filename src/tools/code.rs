@@ -64,7 +64,6 @@ impl Tool for CodeTool {
         let sandbox = call.sandbox.ok_or_else(|| ToolError::Recoverable("Running code is switched off.".into()))?;
         let request = Call { id: call.call_id.into(), language: self.language, code };
         let execution = sandbox.execute(request).await.map_err(ToolError::Fatal)?;
-        let text = if execution.output.is_empty() { "(no output)".into() } else { execution.output };
-        Ok(ToolOutput { is_error: execution.failed, files: execution.added_files, ..text.into() })
+        Ok(ToolOutput { is_error: execution.failed, files: execution.added_files, ..execution.output.into() })
     }
 }

@@ -43,7 +43,7 @@ impl Toolbox {
             Err(ToolError::Fatal(error)) => return Err(error),
         };
         let ToolOutput { text, is_error, files, images } = output;
-        let text = head_and_tail(&text, LONGEST_RESULT).into_owned();
+        let text = head_and_tail(if text.is_empty() { "(no output)" } else { &text }, LONGEST_RESULT).into_owned();
         let text = context.gateway.take_refusals().iter().fold(text, |text, refusal| text + "\n" + refusal);
         Ok(ToolResult { call_id: call.id.clone(), text, is_error, files, images })
     }

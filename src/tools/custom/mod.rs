@@ -92,8 +92,7 @@ impl Tool for CustomTool {
         let answer = tokio::time::timeout(self.timeout.0, self.handler.handle(&self.spec.name, arguments, call));
         let late =
             |_| ToolError::Recoverable(format!("The tool gave no result within the timeout of {}.", self.timeout));
-        let output = answer.await.map_err(late)??;
-        Ok(if output.text.is_empty() { ToolOutput { text: "(no output)".into(), ..output } } else { output })
+        Ok(answer.await.map_err(late)??)
     }
 }
 
