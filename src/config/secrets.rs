@@ -135,6 +135,9 @@ fn visit_secrets(json: &mut Value, is_open: bool, visit: &mut impl FnMut(&mut St
             for (name, value) in entries {
                 match value {
                     Value::String(text) if is_open && names_a_secret(name) => visit(text),
+                    // A question is the user's words, even one such as `Task: see https://…?key=…` that parses as a URL.
+                    Value::String(_) if name == "query" && !is_open => {}
+                    Value::Array(_) if name == "prompts" => {}
                     Value::Array(arguments) if name == "args" => visit_arguments(arguments, visit),
                     _ => visit_secrets(value, OPEN_SETTINGS.contains(&name.as_str()), visit),
                 }

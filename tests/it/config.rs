@@ -162,6 +162,17 @@ fn keys_in_addresses_arguments_and_variables_are_secrets_too() {
 }
 
 #[test]
+fn a_question_with_an_address_in_it_is_no_secret() {
+    let question = "Task: summarise https://example.org/compound?inchi_key=BSYNRYMUTXBXSQ-UHFFFAOYSA-N";
+    let batch = json!({"prompts": [question, {"prompt": question}]});
+    let settings = Project::new().config(json!({"query": question, "batch": batch})).settings();
+    let mut asked = question.to_owned();
+    settings.secrets().scrub(&mut asked);
+    assert_eq!(asked, question);
+    assert_eq!(settings.record().config.to_string().matches(question).count(), 3);
+}
+
+#[test]
 fn the_committed_schema_is_current() {
     let schema = serde_json::to_string_pretty(&schemars::schema_for!(Config)).unwrap();
     assert_generated("configs/faraday.schema.json", &(schema + "\n"));
