@@ -65,7 +65,7 @@ impl Settings {
 
     pub fn new(mut config: Config, env: Env) -> Result<Self> {
         check(&config)?;
-        resolve_paths(&mut config, &env);
+        resolve_paths(&mut config, &env)?;
         Ok(Self { config, env, path: None, notices: Vec::new(), flags: Vec::new(), names_network: false })
     }
 
@@ -110,7 +110,7 @@ fn check(config: &Config) -> Result<()> {
     })
 }
 
-fn resolve_paths(config: &mut Config, env: &Env) {
+fn resolve_paths(config: &mut Config, env: &Env) -> Result<()> {
     let Config { llm, runtime, execution, outputs, persistence, batch, .. } = config;
     let locations = [Some(&mut outputs.root), persistence.previous_context.as_mut()].into_iter().flatten();
     let folders = locations.filter_map(|location| match location {
@@ -129,8 +129,21 @@ fn resolve_paths(config: &mut Config, env: &Env) {
         .chain(execution.mounts.iter_mut().map(|mount| &mut mount.source))
         .chain(folders)
         .chain(item_workspaces)
-        .for_each(|path| *path = env.path(&*path));
+        .try_for_each(|path| resolve(path, env))?;
     if let (Provider::Script, Some(file)) = (llm.provider, &mut llm.model) {
         *file = env.path(&*file).display().to_string();
     }
+    Ok(())
+}
+
+/// Taken as it stands, `$HOME/out` would make a folder named `$HOME`, which is dangerous to remove.
+fn resolve(path: &mut PathBuf, env: &Env) -> Result<()> {
+    let absolute = env.path(&*path);
+    let has_variable = |part: &Path| part.file_name().is_some_and(|name| name.to_string_lossy().contains('$'));
+    if absolute.ancestors().any(|part| has_variable(part) && !part.exists()) {
+        let error = Error::usage(format!("the path {} has a variable, and paths are taken as written", path.display()));
+        return Err(error.hint("write the path out in the config; ~ stands for your home"));
+    }
+    *path = absolute;
+    Ok(())
 }

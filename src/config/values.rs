@@ -201,6 +201,9 @@ impl FromStr for Location {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split_once("://").map(|(scheme, _)| scheme.to_lowercase()).as_deref() {
+            None if ["s3:", "gs:", "az:"].iter().any(|scheme| text.to_lowercase().starts_with(scheme)) => {
+                Err(format!("`{text}` needs two slashes after the colon, as in s3://BUCKET/PREFIX"))
+            }
             None => Ok(Self::Folder(text.into())),
             Some("s3" | "gs" | "az") => text.parse().map(Self::Bucket).map_err(|error| format!("`{text}`: {error}")),
             Some(_) => Err(format!("`{text}` is neither a folder nor an s3://, gs:// or az:// address")),

@@ -59,6 +59,9 @@ fn a_mistake_is_named_with_its_line_and_the_nearest_valid_word() {
         ("llm:\n\tmodel: x\n", "faraday.yaml is not valid YAML"),
         ("llm: {model: a}\nllm: {model: b}\n", "duplicate"),
         ("outputs: {root: 'http://example.org/x'}\n", "neither a folder nor an s3://"),
+        ("outputs: {root: 's3:/bucket/x'}\n", "outputs.root: `s3:/bucket/x` needs two slashes"),
+        ("outputs: {root: $HOME/out}\n", "the path $HOME/out has a variable"),
+        ("persistence: {sqlite_path: '/scratch/${USER}/history.db'}\n", "hint: write the path out"),
     ];
     for (yaml, expected) in cases {
         assert_contains(&refusal(yaml), expected);
