@@ -99,7 +99,9 @@ impl<T, E: std::error::Error + 'static> Context<T> for Result<T, E> {
 /// The candidate that `word` is most likely a misspelling of.
 pub fn nearest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
-    let scored = candidates.into_iter().map(|candidate| (strsim::jaro(&word, candidate), candidate));
+    // Jaro's measure sees little likeness between short words that are one slip apart.
+    let score = |other| if strsim::osa_distance(&word, other) <= 1 { 1.0 } else { strsim::jaro(&word, other) };
+    let scored = candidates.into_iter().map(|candidate| (score(candidate), candidate));
     scored.filter(|(score, _)| *score > 0.7).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, candidate)| candidate)
 }
 

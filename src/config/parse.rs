@@ -18,6 +18,7 @@ const OUR_KEYS: &[(&str, &str)] = &[
     ("max_total_steps", "budget.steps"),
     ("model", "llm.model"),
     ("api_key", "llm.api_key_env, with the key itself in that variable or in ./.env"),
+    ("mount_path", "execution.workspace.mount_path"),
     ("output_root", "outputs.root"),
     ("bucket_name", "outputs.root, with an s3://, gs:// or az:// address"),
     ("dockerfile", "execution.image, with the image that it builds, or execution.packages"),
@@ -54,14 +55,19 @@ const NOTATIONS: &[(&[&str], &str)] = &[
     (&["u32", "u64"], "write a whole number in digits alone, like 20 or 1000000"),
     (&["f64"], "write a number alone, like 2.5"),
     (&["a sequence"], "write a list, like [one, two]"),
+    (&["struct Llm"], "write it like {provider: openai, model: gpt-5}"),
+    (&["struct Mount"], "write it like {source: /data, target: /data}"),
     (&["a string"], "put the text in quotes"),
 ];
 
 /// Reads `text`, which errors call `origin`. `prepare` may edit the document before it is typed.
 pub fn parse_yaml<T: DeserializeOwned>(text: &str, origin: &str, prepare: impl FnOnce(&mut Value)) -> Result<T> {
     let malformed = |error: serde_yaml::Error| {
-        Error::usage(format!("{origin} is not valid YAML: {error}"))
-            .hint("indent with spaces, and put quotes around text that holds `: ` or starts with a symbol")
+        let remedy = match error.to_string().contains("duplicate entry") {
+            true => "write that key once, with the entries of both under it",
+            false => "indent with spaces, and put quotes around text that holds `: ` or starts with a symbol",
+        };
+        Error::usage(format!("{origin} is not valid YAML: {error}")).hint(remedy)
     };
     let mut document: Value = serde_yaml::from_str(text).map_err(malformed)?;
     document.apply_merge().map_err(malformed)?;
@@ -96,7 +102,11 @@ fn explain(message: &str) -> (String, Option<String>) {
     let mut quoted = message.split('`').skip(1).step_by(2);
     let Some(key) = quoted.next().filter(|_| message.starts_with("unknown field")) else {
         let notation = NOTATIONS.iter().find(|(kinds, _)| kinds.iter().any(|kind| message.ends_with(kind)));
-        return (message.into(), notation.map(|(_, hint)| (*hint).into()));
+        let problem = match message.rsplit_once("expected struct ") {
+            Some((found, _)) => format!("{found}expected keys with values"),
+            None => message.into(),
+        };
+        return (problem, notation.map(|(_, hint)| (*hint).into()));
     };
     let valid: Vec<_> = quoted.collect();
     let ours = OUR_KEYS.iter().find(|(theirs, _)| *theirs == key);

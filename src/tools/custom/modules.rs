@@ -64,7 +64,11 @@ enum Greeting {
 impl Worker {
     async fn start(names: &[String], env: &Env) -> Result<(Arc<Self>, Offer)> {
         let python = find_python(env);
-        let remedy = format!("they run in {}; activate another environment, or set FARADAY_PYTHON", python.display());
+        let is_missing = |name: &&String| (name.ends_with(".py") || name.contains('/')) && !env.path(name).exists();
+        let remedy = match names.iter().find(is_missing) {
+            Some(name) => format!("correct the path {name}, which starts at the working directory"),
+            None => format!("they run in {}; activate another environment, or set FARADAY_PYTHON", python.display()),
+        };
         let mut command = Command::new(python);
         // Until the worker has its own imports, a `queue.py` in the working directory must not be found.
         let program = "import os, sys; sys.path[:] = filter(None, sys.path); exec(os.environ.pop('FARADAY_WORKER'))";

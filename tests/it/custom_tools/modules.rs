@@ -101,7 +101,8 @@ fn a_wrong_module_stops_the_run_before_the_model_is_asked() {
         project.write("wrong.py", source);
         assert_contains(&project.run(&["--tool-module", "wrong.py", "a question"]).exits(2).stderr, cause);
     }
-    assert_contains(&project.run(&["--tool-module", "absent.py", "a question"]).exits(2).stderr, "absent.py");
+    let absent = project.run(&["--tool-module", "absent.py", "a question"]).exits(2);
+    assert_contains(&absent.stderr, "hint: correct the path absent.py");
     assert!(model.requests().is_empty());
 }
 
