@@ -45,7 +45,7 @@ impl Attachments {
         let (authors, mut entries) = (story.authors(), story.outputs.list());
         let step_of = |entry: &Entry| authors.get(entry.path.to_str()?).copied();
         // Of a great many files, and in a page with little room, pictures and then small files come first.
-        entries.sort_by_key(|entry| (picture_type(&entry.path).is_none(), entry.size()));
+        entries.sort_by_cached_key(|entry| (picture_type(&entry.path).is_none(), entry.size()));
         let unlisted = entries.len().saturating_sub(MOST_FILES);
         let mut listed: Vec<_> = entries.iter().take(MOST_FILES).map(|entry| (entry, address_of(entry))).collect();
         listed.sort_by_key(|(entry, _)| (step_of(entry), &entry.path));

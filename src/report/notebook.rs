@@ -12,6 +12,7 @@ use crate::sandbox::{Language, was_cut_short};
 use crate::workspace::Entry;
 
 const SETUP: &str = include_str!("notebook_setup.py");
+const SAVE_FIGURES: &str = include_str!("notebook_figures.py");
 
 /// The notebook, in nbformat 4.5.
 pub fn notebook(story: &Story) -> Value {
@@ -20,7 +21,9 @@ pub fn notebook(story: &Story) -> Value {
     let mut cells = Cells::default();
     cells.prose(&format!("# {}", one_line(metadata.name.as_ref().unwrap_or(&turn.question), 120)));
     cells.prose(&provenance(story));
-    cells.code(SETUP, json!({"jupyter": {"source_hidden": true}}), Vec::new());
+    for source in [SETUP, &figure_saving()] {
+        cells.code(source, json!({"jupyter": {"source_hidden": true}}), Vec::new());
+    }
     // Later code relies on their variables and files. They may come from elsewhere, so they are allowed to fail.
     for (index, turn) in earlier.iter().enumerate() {
         cells.turn(&format!("Earlier question {}", index + 1), turn, true, |_, _| None);
@@ -128,6 +131,16 @@ impl Cells {
     fn next_id(&self) -> String {
         format!("cell-{}", self.list.len() + 1)
     }
+}
+
+/// Later code may read a figure's file, so the sandbox's own modules name and write it.
+fn figure_saving() -> String {
+    let sources = json!({
+        "hooks": include_str!("../sandbox/guest/hooks.py"),
+        "figures": include_str!("../sandbox/guest/figures.py"),
+        "dates": include_str!("../sandbox/guest/dates.py"),
+    });
+    format!("{SAVE_FIGURES}\n\n_save_figures({sources:#})")
 }
 
 fn provenance(Story { metadata, state, .. }: &Story) -> String {

@@ -201,4 +201,34 @@ mod needs_docker {
         validated.is("(no output)");
         executed.is("from bash\n42");
     }
+
+    #[test]
+    fn the_notebook_saves_the_figures_that_the_run_only_showed() {
+        let calls = [
+            python("import matplotlib.pyplot as plt; plt.plot([1, 2]); plt.show()"),
+            python("plt.plot([2, 1]); plt.savefig('agent_outputs/named.png'); plt.gcf()"),
+            python("%matplotlib inline\nplt.plot([1, 3]); plt.savefig('elsewhere.png')"),
+            python("plt.bar([1], [2]);"),
+            bash("python3 -c 'import matplotlib.pyplot as plt; plt.plot([5, 1]); plt.show()'"),
+            python("from rdkit import Chem; from rdkit.Chem import Draw; water = Chem.MolFromSmiles('O'); water"),
+            python("grid = Draw.MolsToGridImage([water]); grid.save('agent_outputs/grid.png'); Draw.MolToImage(water)"),
+            bash("cd agent_outputs; sha256sum * > ../sums.txt"),
+        ];
+        let ([.., summed], run) = play(docker_project(), calls);
+        summed.is("(no output)");
+        let sums = read(run.run.join("workspace_changes/sums.txt"));
+        assert_eq!(sums.lines().count(), 7, "{sums}");
+        cells(&run.project);
+
+        let reader = docker_project();
+        reader.write("run.ipynb", read(run.project.path("run.ipynb")));
+        // Without these, this sandbox's own hooks would save the figures.
+        let execute =
+            "env -u PYTHONPATH -u MPLBACKEND jupyter execute --inplace run.ipynb >/tmp/log 2>&1 || cat /tmp/log";
+        let shown = "import json; cells = json.load(open('run.ipynb'))['cells']
+[any('image/png' in it.get('data', {}) for it in cell['outputs']) for cell in cells if 'outputs' in cell][2:6]";
+        let ([executed, shown], _) = play(reader, [bash(&format!("{execute}; cat sums.txt")), python(shown)]);
+        executed.is(sums.trim_end());
+        shown.is("[True, True, True, True]");
+    }
 }
