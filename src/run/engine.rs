@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
+use super::advice::resume_command;
 use crate::config::{Backend, Config, Location, Secrets, Settings};
 use crate::error::{Error, Result};
 use crate::event::Reporter;
@@ -101,8 +102,9 @@ impl Engine {
     /// Uploads a folder under [`Self::outputs`], if there is an object store.
     pub async fn publish(&self, path: &Path) -> Result<()> {
         let Some(store) = self.store_for(path) else { return Ok(()) };
-        let shown = self.settings.env.show(path);
-        let remedy = format!("the files are safe in {shown}, and `faraday resume {shown}` uploads them");
+        let env = &self.settings.env;
+        let remedy =
+            format!("the files are safe in {}, and `{}` uploads them", env.show(path), resume_command(path, env));
         store.upload(path).await.map_err(|error| error.hint(remedy))
     }
 

@@ -1,17 +1,19 @@
 //! Ending a run, however it went: its files saved, its answer judged and its record completed.
 
 use jiff::Timestamp;
+use tokio_util::sync::CancellationToken;
 
 use super::Session;
+use super::advice::after_budget;
 use super::stage::Stage;
 use super::start::Run;
 use super::verify::verify;
 use crate::agent::Ending;
-use crate::config::Location;
+use crate::config::{Config, Location};
 use crate::conversation::{Message, ToolResult, unanswered_calls};
 use crate::error::Result;
 use crate::event::EventKind;
-use crate::record::{EventLog, FORMAT, Journal, RunFolder, RunResult, Status, atif};
+use crate::record::{EventLog, FORMAT, Journal, Metadata, RunFolder, RunResult, Status, atif};
 use crate::util::{name_some, write_json};
 
 impl Session {
@@ -21,15 +23,11 @@ impl Session {
         mut run: Run,
         ending: Option<Result<Ending>>,
         events: &EventLog,
+        cancel: &CancellationToken,
     ) -> Result<(RunFolder, RunResult, impl FnOnce() + Send + use<>)> {
-        let mut result = RunResult {
-            format: FORMAT,
-            chat_id: run.metadata.chat_id.clone(),
-            query_id: run.metadata.query_id.clone(),
-            ..outcome(ending)
-        };
+        let mut result = outcome(ending, &run.metadata, &self.engine.settings.config);
         self.close_calls(&mut run.journal)?;
-        if let Err(error) = self.secure(&run, &mut result).await {
+        if let Err(error) = self.secure(&run, &mut result, cancel).await {
             if result.status.is_final() {
                 result.fail(error);
             } else if result.error.as_ref() != Some(&error.message) {
@@ -81,12 +79,13 @@ impl Session {
     }
 
     /// Brings the run's files out of the sandbox, and then lets the verifier in.
-    async fn secure(&self, run: &Run, result: &mut RunResult) -> Result<()> {
+    async fn secure(&self, run: &Run, result: &mut RunResult, cancel: &CancellationToken) -> Result<()> {
         let Some(Stage { mirror, sandbox, .. }) = &self.stage else { return Ok(()) };
-        // Without a call there is nothing new, and no reason to wait for the sandbox to start.
         let has_called = run.journal.transcript().own().iter().any(|entry| matches!(entry.message, Message::Tool(_)));
+        let has_received = run.metadata.same_sandbox && !run.metadata.added_files.is_empty();
+        // With nothing new in it, there is no reason to wait for the sandbox to start.
         let saved = match sandbox {
-            Some(sandbox) if has_called => sandbox.save().await,
+            Some(sandbox) if has_called || has_received => sandbox.save().await,
             _ => run.snapshot.record(run.folder.path()).await,
         };
         result.outputs = mirror.outputs();
@@ -97,23 +96,37 @@ impl Session {
         saved?;
 
         if let (Some(sandbox), Some(verifier), true) = (sandbox, &run.metadata.verifier, result.status.is_final()) {
-            result.verdict = Some(verify(sandbox, verifier, result.solution.as_deref().unwrap_or_default()).await?);
+            let judging =
+                verify(sandbox, verifier, result.solution.as_deref().unwrap_or_default(), &self.engine.secrets);
+            match cancel.run_until_cancelled(judging).await {
+                Some(verdict) => result.verdict = Some(verdict?),
+                None => interrupt(result),
+            }
         }
         Ok(())
     }
 }
 
-fn outcome(ending: Option<Result<Ending>>) -> RunResult {
-    let mut result = RunResult::default();
+fn outcome(
+    ending: Option<Result<Ending>>,
+    Metadata { chat_id, query_id, .. }: &Metadata,
+    config: &Config,
+) -> RunResult {
+    let mut result =
+        RunResult { format: FORMAT, chat_id: chat_id.clone(), query_id: query_id.clone(), ..RunResult::default() };
     match ending {
         Some(Ok(Ending::Answered(answer))) => (result.status, result.solution) = (Status::Ok, Some(answer)),
         Some(Ok(Ending::Limited { limit, answer })) => {
             (result.status, result.solution) = (Status::Limit, answer);
             result.error = Some(format!("stopped at the {limit}"));
-            result.hint = Some(format!("raise {}", limit.setting()));
+            result.hint = Some(after_budget(limit, chat_id, config));
         }
         Some(Err(error)) => result.fail(error),
-        None => (result.status, result.error) = (Status::Interrupted, Some("the run was cancelled".into())),
+        None => interrupt(&mut result),
     }
     result
+}
+
+fn interrupt(result: &mut RunResult) {
+    (result.status, result.error, result.hint) = (Status::Interrupted, Some("the run was cancelled".into()), None);
 }

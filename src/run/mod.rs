@@ -3,6 +3,8 @@
 //! An [`Engine`] holds what the runs of an invocation share. A [`Session`] is one conversation with its
 //! workspace and sandbox, and each [`Query`] put to it is a run with a folder of its own.
 
+pub mod added;
+pub mod advice;
 pub mod batch;
 pub mod context;
 mod engine;

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use tokio_util::sync::CancellationToken;
 
+use super::advice::resume_command;
 use super::context::Earlier;
 use super::remains::clear_remains;
 use super::stage::Stage;
@@ -72,13 +73,8 @@ impl Session {
     /// Removes the sandbox and the workspace copy. Returns where the copy is, if `keep_copy` is set.
     pub async fn close(self) -> Result<Option<PathBuf>> {
         self.uploaded.iter().for_each(|folder| self.engine.discard(folder));
-        let Some(Stage { workspace, mirror, sandbox }) = self.stage else { return Ok(None) };
-        if let Some(sandbox) = sandbox {
-            sandbox.close().await;
-        }
-        let kept = workspace.close(&mirror).await;
-        // The snapshot goes with the last of its holders.
-        drop((workspace, mirror));
+        let Some(stage) = self.stage else { return Ok(None) };
+        let kept = stage.close().await;
         if self.has_resumed && self.chat.snapshot.is_none() {
             clear_remains(&self.engine.settings).await;
         }
@@ -109,13 +105,13 @@ impl Session {
                 self.warn_of(history.begin(&metadata, &location, &folder, &self.chat.earlier.messages).await);
             }
         });
-        let ended = self.finish(run, ending, events).await;
+        let ended = self.finish(run, ending, events, cancel).await;
         if let (Some(stage), None) = (&self.stage, &self.chat.snapshot) {
             stage.workspace.snapshot().keep(ended.as_ref().map_or(true, |(_, result, _)| awaits_resume(result)));
         }
         let (folder, result, announce) = ended.map_err(|error| {
-            let shown = self.engine.settings.env.show(folder.path());
-            error.hint(format!("the steps so far are kept: once there is room to write, use `faraday resume {shown}`"))
+            let resume = resume_command(folder.path(), &self.engine.settings.env);
+            error.hint(format!("the steps so far are kept: put that right, and go on with `{resume}`"))
         })?;
         let finished = self.publish(folder, result).await;
         announce();

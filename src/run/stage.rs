@@ -3,7 +3,9 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Session;
+use futures::FutureExt;
+
+use super::{Session, added};
 use crate::conversation::Message;
 use crate::error::Result;
 use crate::record::store::fetch;
@@ -25,7 +27,35 @@ pub(super) struct Stage {
     pub sandbox: Option<Sandbox>,
 }
 
+impl Stage {
+    /// Returns where the workspace copy is, if it is kept. The snapshot goes with the last of its holders.
+    pub async fn close(self) -> Result<Option<PathBuf>> {
+        if let Some(sandbox) = self.sandbox {
+            sandbox.close().await;
+        }
+        self.workspace.close(&self.mirror).await
+    }
+
+    /// A sandbox that has failed stays so, and without one, files can only come with a snapshot.
+    fn can_serve(&self, added_files: &[PathBuf]) -> bool {
+        match &self.sandbox {
+            Some(sandbox) => !matches!(sandbox.ready().now_or_never(), Some(Err(_))),
+            None => added_files.is_empty(),
+        }
+    }
+}
+
 impl Session {
+    /// Gives up a stage that is of no use to the next turn, which then starts as it would in a new process.
+    pub(super) async fn clear_useless_stage(&mut self, added_files: &[PathBuf]) {
+        let Some(stage) = self.stage.take_if(|stage| !stage.can_serve(added_files)) else { return };
+        if self.chat.snapshot.is_none() {
+            stage.workspace.snapshot().keep(false);
+        }
+        let closed = stage.close().await;
+        self.warn_of(closed.map(drop));
+    }
+
     /// The folder of the chat's last turn, if it can still be had.
     pub(super) async fn previous_folder(&self) -> Option<RunFolder> {
         let fetched = fetch(self.chat.earlier.run.as_ref()?, &self.engine.settings.env).await;
@@ -43,13 +73,11 @@ impl Session {
         if let Some(shared) = &self.chat.snapshot {
             return Ok(shared.clone());
         }
-        // Files added in earlier turns stay. A stranger's run cannot name files of this machine.
+        // A stranger's run cannot name files of this machine.
         let settings = &self.engine.settings;
         let previous = previous.filter(|folder| folder.is_own(&settings.env)).and_then(|folder| folder.metadata().ok());
-        let is_replaced = |old: &PathBuf| files.iter().any(|new| new.file_name() == old.file_name());
-        let kept = previous.into_iter().flat_map(|metadata| metadata.workspace.added_files);
-        let files: Vec<_> = kept.filter(|old| old.exists() && !is_replaced(old)).chain(files.iter().cloned()).collect();
-        let snapshot = Snapshot::take(settings, &files).await?;
+        let earlier = previous.map(|metadata| metadata.workspace.added_files).unwrap_or_default();
+        let snapshot = Snapshot::take(settings, &added::with_earlier(&earlier, files)).await?;
         snapshot.notices().iter().for_each(|notice| self.reporter.warning(notice));
         Ok(snapshot)
     }

@@ -7,14 +7,17 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-pub(super) use super::stage::FRESH_SANDBOX;
-use super::{Query, Session};
+use super::stage::FRESH_SANDBOX;
+use super::{Query, Session, added};
 use crate::agent::{Briefing, Reading, system_prompt};
 use crate::config::Location;
 use crate::conversation::Message;
 use crate::error::{Error, Result};
-use crate::record::{EventLog, FORMAT, Identity, Journal, Metadata, RunFolder, Verifier, lock_folder};
+use crate::record::{EventLog, FORMAT, Identity, Journal, Metadata, RunFolder, Status, Verifier, lock_folder};
 use crate::workspace::Snapshot;
+
+/// The turn before ends in an order to call no more tools.
+const NEW_BUDGET: &str = "This question has a new budget, so you may call tools again.";
 
 /// A run that is under way.
 pub(super) struct Run {
@@ -35,9 +38,10 @@ impl Session {
         if query.prompt.trim().is_empty() {
             return Err(Error::usage("the prompt is empty").hint("ask a question: faraday run \"…\""));
         }
-        let env = &self.engine.settings.env;
-        let added_files: Vec<_> = query.files.iter().map(|file| env.path(file)).collect();
+        let added_files = added::find(&query.files, &self.engine.settings.env)?;
+        self.clear_useless_stage(&added_files).await;
         let previous = self.previous_folder().await;
+        let was_limited = previous.as_ref().and_then(RunFolder::result).is_some_and(|it| it.status == Status::Limit);
         let snapshot = self.snapshot_with(&added_files, previous.as_ref()).await?;
 
         let folder = match &query.folder {
@@ -51,7 +55,8 @@ impl Session {
         let mut metadata = self.describe(&query, &added_files, &snapshot, events.identity());
         // A folder that is gone gave this run nothing.
         metadata.previous_run.take_if(|_| previous.is_none() && !metadata.same_sandbox);
-        let notes = self.furnish(&folder, &snapshot, previous, &metadata).await?;
+        let mut notes = self.furnish(&folder, &snapshot, previous, &metadata).await?;
+        notes.extend(was_limited.then(|| NEW_BUDGET.into()));
 
         let briefing = Briefing {
             config: &self.engine.settings.config,

@@ -1,5 +1,6 @@
 //! Judging an answer with the user's command.
 
+use crate::config::Secrets;
 use crate::error::{Error, Result};
 use crate::record::{Verdict, Verifier};
 use crate::sandbox::{Sandbox, was_cut_short};
@@ -9,8 +10,9 @@ use crate::util::head_and_tail;
 const NOT_RUN: [i32; 2] = [126, 127];
 
 /// A verifier that does not get to a verdict is an error, which says nothing of the model.
-pub async fn verify(sandbox: &Sandbox, verifier: &Verifier, answer: &str) -> Result<Verdict> {
-    let (exit_code, output) = sandbox.verify(&verifier.command, answer, verifier.files.as_deref()).await?;
+pub async fn verify(sandbox: &Sandbox, verifier: &Verifier, answer: &str, secrets: &Secrets) -> Result<Verdict> {
+    let (exit_code, mut output) = sandbox.verify(&verifier.command, answer, verifier.files.as_deref()).await?;
+    secrets.scrub(&mut output);
     // The sandbox's own note comes first.
     if NOT_RUN.contains(&exit_code) || exit_code != 0 && output.lines().next().is_some_and(was_cut_short) {
         return Err(Error::failed(format!("the verifier gave no verdict: {}", head_and_tail(output.trim(), 1_000)))

@@ -8,7 +8,7 @@ use crate::conversation::{Message, ToolCall, ToolResult};
 use crate::error::Result;
 use crate::record::store::fetch;
 use crate::record::{Entry, Metadata, RunFolder};
-use crate::run::start::FRESH_SANDBOX;
+use crate::run::stage::FRESH_SANDBOX;
 use crate::tools::code_of;
 
 pub struct Plan {
@@ -76,11 +76,13 @@ impl Plan {
             }
             let earlier =
                 previous.metadata().ok().filter(|it| it.started_at < turn.started_at && previous.is_own(env))?;
-            later_turns.push((previous.transcript().ok()?, std::mem::replace(&mut turn, earlier).added_files));
+            // Each journal repeats the whole chat before it.
+            let entries = previous.transcript().ok()?.own().to_vec();
+            later_turns.push((entries, std::mem::replace(&mut turn, earlier).added_files));
         }
         let mut plan = Self { doubt: None, inherited, actions: Vec::new() };
-        for (transcript_before, mut added_files) in later_turns.into_iter().rev() {
-            plan.follow(transcript_before.own(), true);
+        for (entries_before, mut added_files) in later_turns.into_iter().rev() {
+            plan.follow(&entries_before, true);
             added_files.retain(|file| file.exists());
             plan.actions.extend((!added_files.is_empty()).then_some(Action::AddFiles(added_files)));
         }
