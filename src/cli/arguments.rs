@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use clap::error::ContextKind;
 use clap::{CommandFactory, Parser, Subcommand};
 
-use super::{Exit, bridge, changes, export, image, output, replay, resume, run, runs, serve, upkeep, view};
+use super::{Exit, bridge, changes, export, image, output, replay, resume, run, runs, serve, show, upkeep, view};
 use crate::error::{Error, Result};
 
 const EXAMPLES: &str = "Examples:
@@ -50,9 +50,9 @@ pub enum Command {
     /// Go on with an interrupted run or batch
     Resume(resume::Args),
     /// List past runs
-    Runs(runs::ListArgs),
+    Runs(runs::Args),
     /// Print a past run
-    Show(runs::ShowArgs),
+    Show(show::Args),
     /// Show what a run changed in its copy of the workspace
     Diff(changes::DiffArgs),
     /// Write a run's changes to the source folder

@@ -1,15 +1,16 @@
 //! `faraday diff` and `apply`.
 
-use std::io::{IsTerminal, Write};
+use std::io::IsTerminal;
 use std::path::PathBuf;
 
 use anstyle::Style;
 
-use super::output::{self, ACCENT, BAD, BOLD, DIM, GOOD, paint, printable, shell_word};
+use super::output::{self, ACCENT, BAD, BOLD, DIM, GOOD, paint, printable};
 use super::{Exit, Invocation, signals};
 use crate::config::{InitMode, Overrides, Settings};
 use crate::error::{Error, Result};
 use crate::record::find::find_run;
+use crate::run::advice::shell_word;
 use crate::util::{blocking, count, name_some};
 use crate::workspace::{Change, Changes};
 
@@ -39,8 +40,8 @@ pub async fn diff(DiffArgs { run, names }: DiffArgs, invocation: &Invocation) ->
         let text = if names { format!("{change}\n") } else { changes.diff(&change)? };
         if std::io::stdout().is_terminal() {
             text.lines().enumerate().for_each(|(number, line)| output::print(&paint(style_of(number, line), line)));
-        } else if std::io::stdout().write_all(text.as_bytes()).is_err() {
-            break;
+        } else {
+            output::print_exactly(&text);
         }
     }
     Ok(Exit::Success)

@@ -1,36 +1,32 @@
 //! A chat at the terminal: one session, and so one live sandbox, for all its turns.
 
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
 
-use futures::FutureExt;
 use rustix::termios::{OptionalActions, tcgetattr, tcsetattr};
 use rustyline::error::ReadlineError;
 use rustyline::{Behavior, Cmd, DefaultEditor, KeyCode, KeyEvent, Modifiers};
-use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::display::Display;
 use super::output::{self, BOLD, DIM, paint, printable};
+use super::signals::ChatSignals;
 use super::{Exit, run};
 use crate::config::Settings;
 use crate::conversation::Message;
 use crate::error::{Context, Result};
 use crate::network::Asker;
 use crate::record::{EventLog, Identity};
-use crate::run::{Chat, Engine, Extras, Finished, Query, Session, context};
+use crate::run::{Chat, Engine, Extras, Finished, Query, Session, added, context};
 use crate::util::blocking;
 
 const KEYS: &str = "Ctrl-C stops a turn, Alt-Enter starts a new line, and Ctrl-D or `exit` leaves.";
 const FAREWELLS: &[&str] = &["exit", "quit", "exit()", "quit()", ":q"];
-/// Within this time a second Ctrl-C is impatience with the turn, and no wish to leave the chat.
-const DOUBLE_TAP: Duration = Duration::from_secs(5);
 
 /// The engine keeps one asker, but each turn has a display of its own, which a question must pause.
 type CurrentAsker = Arc<Mutex<Option<Asker>>>;
 
 pub async fn run(args: run::Args, settings: Settings) -> Result<Exit> {
-    let (mut signals, asker) = (Signals::listen()?, CurrentAsker::default());
+    let (mut signals, asker) = (ChatSignals::listen()?, CurrentAsker::default());
     let chat_id = Identity::new(args.chat_id.clone(), None).chat_id;
     let opening = async |cancel: &CancellationToken| cancel.run_until_cancelled(open(&args, settings, &asker)).await;
     let Some((session, editor)) = signals.guard(opening).await.transpose()? else { return Ok(Exit::Interrupted) };
@@ -45,7 +41,7 @@ pub async fn run(args: run::Args, settings: Settings) -> Result<Exit> {
     outcome
 }
 
-/// Fails on a missing key or engine before the user has typed a question.
+/// Fails on a missing file, key or engine before the user has typed a question.
 async fn open(args: &run::Args, settings: Settings, current: &CurrentAsker) -> Result<(Session, DefaultEditor)> {
     let display = Display::new(args.format);
     let reporter = EventLog::new(Identity::default(), settings.secrets(), display.sink()).reporter();
@@ -54,6 +50,7 @@ async fn open(args: &run::Args, settings: Settings, current: &CurrentAsker) -> R
         Arc::new(move |host| current.lock().unwrap_or_else(PoisonError::into_inner).as_ref().unwrap_or(&first)(host))
     });
     let opened = async {
+        added::find(&args.files, &settings.env)?;
         let engine = Engine::start(settings, Extras { asker, ..Extras::default() }, &reporter).await?;
         let earlier = context::recall(&engine, args.chat_id.as_deref(), &reporter).await?;
         let editor = editor(&earlier.messages).context("cannot use the terminal")?;
@@ -84,7 +81,7 @@ fn greet(settings: &Settings) {
 }
 
 struct Talk {
-    /// `--file` and `--query-id` are taken out of them by the first turn.
+    /// `--file` and `--query-id` are for the first turn that gets under way.
     args: run::Args,
     chat_id: String,
     session: Session,
@@ -93,7 +90,7 @@ struct Talk {
 }
 
 impl Talk {
-    async fn converse(&mut self, mut editor: DefaultEditor, signals: &mut Signals) -> Result<Exit> {
+    async fn converse(&mut self, mut editor: DefaultEditor, signals: &mut ChatSignals) -> Result<Exit> {
         let terminal = tcgetattr(std::io::stdin()).context("cannot use the terminal")?;
         while !signals.ending.is_cancelled() {
             output::note("");
@@ -128,50 +125,12 @@ impl Talk {
     async fn take_turn(&mut self, prompt: &str, cancel: &CancellationToken) -> Result<()> {
         let (display, engine) = (Display::new(self.args.format), self.session.engine().clone());
         *self.asker.lock().unwrap_or_else(PoisonError::into_inner) = display.asker();
-        let identity = Identity::new(Some(self.chat_id.clone()), self.args.query_id.take());
+        let identity = Identity::new(Some(self.chat_id.clone()), self.args.query_id.clone());
         let events = EventLog::new(identity, engine.secrets.clone(), display.sink());
-        let query = Query { prompt: prompt.into(), files: std::mem::take(&mut self.args.files), ..Query::default() };
+        let query = Query { prompt: prompt.into(), files: self.args.files.clone(), ..Query::default() };
         let (finished, _) = run::turn(&mut self.session, query, &display, &events, cancel).await?;
+        (self.args.files, self.args.query_id) = (Vec::new(), None);
         let (finished, copy) = (self.last.insert(finished), self.args.trajectory_path.as_ref());
         copy.map_or(Ok(()), |path| run::copy_trajectory(finished, &engine.settings.env.path(path)))
-    }
-}
-
-struct Signals {
-    interrupt: Signal,
-    /// By SIGTERM, or by closing the terminal.
-    ending: CancellationToken,
-}
-
-impl Signals {
-    fn listen() -> Result<Self> {
-        let listen = |kind| signal(kind).context("cannot listen for signals");
-        let ending = CancellationToken::new();
-        for kind in [SignalKind::terminate(), SignalKind::hangup()] {
-            let (mut signal, ending) = (listen(kind)?, ending.clone());
-            tokio::spawn(async move { signal.recv().await.inspect(|()| ending.cancel()) });
-        }
-        Ok(Self { interrupt: listen(SignalKind::interrupt())?, ending })
-    }
-
-    /// Ctrl-C cancels `work`, which then ends in order. If that takes long, another Ctrl-C ends the process.
-    async fn guard<T>(&mut self, work: impl AsyncFnOnce(&CancellationToken) -> T) -> T {
-        // One that came too late for the last turn is not meant for this one.
-        self.interrupt.recv().now_or_never();
-        let cancel = self.ending.child_token();
-        let mut work = std::pin::pin!(work(&cancel));
-        tokio::select! {
-            done = &mut work => return done,
-            _ = self.interrupt.recv() => cancel.cancel(),
-        }
-        let insistence = async {
-            tokio::time::sleep(DOUBLE_TAP).await;
-            self.interrupt.recv().now_or_never();
-            self.interrupt.recv().await
-        };
-        tokio::select! {
-            done = work => done,
-            _ = insistence => std::process::exit(Exit::Interrupted as i32),
-        }
     }
 }

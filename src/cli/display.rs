@@ -31,6 +31,14 @@ pub struct Format {
     pub debug: bool,
 }
 
+impl Format {
+    pub fn start_log(self) {
+        if self.debug {
+            let _ = tracing_subscriber::fmt().with_env_filter("faraday=debug").with_writer(std::io::stderr).try_init();
+        }
+    }
+}
+
 #[derive(Clone)]
 pub struct Display {
     format: Format,
@@ -42,9 +50,7 @@ pub struct Display {
 
 impl Display {
     pub fn new(format: Format) -> Self {
-        if format.debug {
-            let _ = tracing_subscriber::fmt().with_env_filter("faraday=debug").with_writer(std::io::stderr).try_init();
-        }
+        format.start_log();
         let target = if format.json { ProgressDrawTarget::hidden() } else { ProgressDrawTarget::stderr() };
         let style = ProgressStyle::with_template("{spinner:.cyan} {elapsed:.dim} {wide_msg:.dim}");
         let spinner = ProgressBar::with_draw_target(None, target);
@@ -76,7 +82,7 @@ impl Display {
         }))
     }
 
-    pub fn show(&self, event: &Event) {
+    fn show(&self, event: &Event) {
         if self.format.json {
             return output::print_json(event);
         }
@@ -85,7 +91,7 @@ impl Display {
             EventKind::ToolPlan { display_tool_name, .. } => self.set_activity(display_tool_name),
             _ => self.set_activity("thinking"),
         }
-        if let Some(text) = render(event, self.format.debug) {
+        if let Some(text) = render(&event.kind, &event.content, self.format.debug) {
             self.spinner.suspend(|| output::note(&text));
         }
     }
@@ -132,10 +138,10 @@ impl Display {
 }
 
 /// Keeps the spinner from painting over a question.
-pub struct Pause(ProgressBar);
+struct Pause(ProgressBar);
 
 impl Pause {
-    pub fn of(spinner: &ProgressBar) -> Self {
+    fn of(spinner: &ProgressBar) -> Self {
         spinner.set_draw_target(ProgressDrawTarget::hidden());
         Self(spinner.clone())
     }
@@ -148,10 +154,9 @@ impl Drop for Pause {
 }
 
 /// The lines that tell of an event, if any do. The answer and the error wait for the run's end.
-pub fn render(event: &Event, whole: bool) -> Option<String> {
-    let content = &event.content;
+pub fn render(kind: &EventKind, content: &str, whole: bool) -> Option<String> {
     let excerpt = |most, style| block(content, if whole { None } else { Some(most) }, style);
-    Some(match &event.kind {
+    Some(match kind {
         EventKind::Thought => excerpt(OUTPUT_LINES, DIM.italic()),
         EventKind::Feedback => printable(content).into(),
         EventKind::ToolPlan { display_tool_name, .. } => {
@@ -195,10 +200,13 @@ fn summarise(result: &RunResult, place: &str) {
         output::print_markdown(solution);
     }
     output::note("");
-    result.failure().iter().for_each(output::print_error);
+    match result.failure() {
+        Some(error) => output::print_error(&error),
+        None => result.hint.iter().for_each(|hint| output::print_hint(hint)),
+    }
     let (mark, ending) = match result.status {
         Status::Ok => (paint(GOOD, "✓"), "Answered".to_owned()),
-        Status::Limit => (paint(WARNING, "!"), result.explanation().unwrap_or_default().replace("\nhint:", ";")),
+        Status::Limit => (paint(WARNING, "!"), result.error.clone().unwrap_or_default()),
         Status::Interrupted => (paint(WARNING, "!"), "Cancelled".to_owned()),
         Status::Error => (paint(BAD, "✗"), "Failed".to_owned()),
     };

@@ -18,6 +18,7 @@ mod resume;
 mod run;
 mod runs;
 mod serve;
+mod show;
 mod signals;
 mod upkeep;
 mod view;
@@ -105,8 +106,8 @@ async fn dispatch(Cli { config, command, run }: Cli) -> Result<Exit> {
     match command.unwrap_or(Command::Run(run)) {
         Command::Run(args) => run::run(*args, invocation).await,
         Command::Resume(args) => resume::run(args, invocation).await,
-        Command::Runs(args) => runs::list(args, invocation).await,
-        Command::Show(args) => runs::show(args, invocation).await,
+        Command::Runs(args) => runs::run(args, invocation).await,
+        Command::Show(args) => show::run(args, invocation).await,
         Command::Diff(args) => changes::diff(args, invocation).await,
         Command::Apply(args) => changes::apply(args, invocation).await,
         Command::Replay(args) => replay::run(args, invocation).await,

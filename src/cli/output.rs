@@ -8,6 +8,7 @@ use anstyle::{AnsiColor, Style};
 
 use super::markdown;
 use crate::error::Error;
+use crate::event::{EventKind, Reporter};
 use crate::util::is_obeyed;
 pub use crate::util::{seconds, spending};
 
@@ -38,12 +39,17 @@ pub fn paint(style: Style, text: &str) -> String {
 
 /// A line on stdout. Styles are dropped where it is no terminal.
 pub fn print(line: &str) {
-    write_data(anstream::stdout().lock(), line);
+    check_written(writeln!(anstream::stdout().lock(), "{line}"));
 }
 
-fn write_data(mut stdout: impl Write, line: &str) {
+/// Text on stdout, byte for byte.
+pub fn print_exactly(text: &str) {
+    check_written(std::io::stdout().write_all(text.as_bytes()));
+}
+
+fn check_written(written: std::io::Result<()>) {
     // A reader that has left is no error.
-    if let Some(error) = writeln!(stdout, "{line}").err().filter(|error| error.kind() != BrokenPipe) {
+    if let Some(error) = written.err().filter(|error| error.kind() != BrokenPipe) {
         let _ = STDOUT_FAILURE.set(Error::failed(format!("cannot write to stdout: {error}")));
     }
 }
@@ -60,7 +66,7 @@ pub fn note(line: &str) {
 
 pub fn print_json(value: &impl serde::Serialize) {
     if let Ok(line) = serde_json::to_string(value) {
-        write_data(std::io::stdout().lock(), &line);
+        print_exactly(&(line + "\n"));
     }
 }
 
@@ -87,8 +93,12 @@ pub fn warning(text: &str) -> String {
     format!("{} {}", paint(WARNING.bold(), "warning:"), printable(text))
 }
 
-/// One word of a command that the user may paste into a shell.
-pub fn shell_word(word: &str) -> Cow<'_, str> {
-    let is_plain = !word.is_empty() && word.chars().all(|c| c.is_ascii_alphanumeric() || "-_./:=@".contains(c));
-    if is_plain { word.into() } else { format!("'{}'", word.replace('\'', r"'\''")).into() }
+/// For progress and warnings that are no run's events. They go to stderr even with `--json`.
+pub fn notices() -> Reporter {
+    // A spinner may be on the line.
+    let clear_line = if std::io::stderr().is_terminal() { "\r\x1b[2K" } else { "" };
+    Reporter::new(move |kind, content| {
+        let text = if kind == EventKind::Warning { warning(&content) } else { paint(DIM, &content) };
+        note(&format!("{clear_line}{text}"));
+    })
 }

@@ -1,13 +1,12 @@
 //! `faraday run --server`.
 
-use std::io::IsTerminal;
 use std::sync::Arc;
 
 use tokio_util::sync::CancellationToken;
 
 use super::batch::BatchDisplay;
 use super::display::{Display, Format};
-use super::output::{self, DIM, paint, shell_word};
+use super::output::{self, DIM, paint};
 use super::run::{self, Job};
 use super::{Exit, signals};
 use crate::config::Settings;
@@ -15,6 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::event::{Event, EventKind, Reporter};
 use crate::record::Identity;
 use crate::run::Finished;
+use crate::run::advice::shell_word;
 use crate::service::client::{Collected, Server, Submitted, Turn};
 use crate::service::resources::{Batch, Query, Work};
 
@@ -46,7 +46,7 @@ pub async fn run(job: Job, args: run::Args, settings: Settings) -> Result<Exit> 
     let cancel = signals::cancel_on_signal()?;
     let outcome = async {
         let server = Server::new(args.remote.server.as_deref().unwrap_or_default(), &settings.env)?;
-        Remote { server, args, settings, notices: notices(), cancel: cancel.clone() }.run(job, &identity).await
+        Remote { server, args, settings, notices: output::notices(), cancel: cancel.clone() }.run(job, &identity).await
     };
     match outcome.await.map_err(|error| Display::refuse(format, &identity, error)) {
         Err(error) if cancel.is_cancelled() => {
@@ -55,15 +55,6 @@ pub async fn run(job: Job, args: run::Args, settings: Settings) -> Result<Exit> 
         }
         outcome => outcome,
     }
-}
-
-/// They go to stderr even with `--json`, whose events are exactly the run's.
-fn notices() -> Reporter {
-    let clear_line = if std::io::stderr().is_terminal() { "\r\x1b[2K" } else { "" };
-    Reporter::new(move |kind, content| {
-        let text = if kind == EventKind::Warning { output::warning(&content) } else { paint(DIM, &content) };
-        output::note(&format!("{clear_line}{text}"));
-    })
 }
 
 impl Remote {

@@ -5,7 +5,6 @@ use super::signals::cancel_on_signal;
 use super::{Exit, Invocation};
 use crate::config::Overrides;
 use crate::error::{Context, Result};
-use crate::event::{EventKind, Reporter};
 use crate::record::find::find_run;
 use crate::report::wording::one_line;
 use crate::run::replay::{Choices, Divergence, Findings, Outcome, replay};
@@ -23,11 +22,9 @@ pub struct Args {
 pub async fn run(Args { run, choices }: Args, invocation: &Invocation) -> Result<Exit> {
     let settings = invocation.settings(Overrides::default())?;
     let folder = find_run(&run, &settings).await?;
-    let reporter = Reporter::new(|kind, text| {
-        output::note(&if kind == EventKind::Warning { output::warning(&text) } else { paint(DIM, &text) });
-    });
     let into = tempfile::TempDir::with_prefix("faraday-replay-").context("cannot make a folder for the replay")?;
-    let Some(findings) = replay(&folder, into.path(), settings, choices, &reporter, &cancel_on_signal()?).await? else {
+    let (notices, cancel) = (output::notices(), cancel_on_signal()?);
+    let Some(findings) = replay(&folder, into.path(), settings, choices, &notices, &cancel).await? else {
         return Ok(Exit::Interrupted);
     };
     print_findings(&findings);

@@ -8,11 +8,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::container::{Handover, Input};
 use super::display::{Display, Format};
-use super::output::{self, DIM, paint, shell_word};
+use super::output::{self, DIM, paint};
 use super::{Exit, Invocation, batch, chat, container, remote, signals, upkeep};
 use crate::config::{InitMode, Overrides, Settings};
 use crate::error::{Context, Error, Result};
 use crate::record::{EventLog, Identity, atif};
+use crate::run::advice::{resume_command, shell_word};
 use crate::run::{Chat, Engine, Extras, Finished, Query, Session, context};
 use crate::util::decode_text;
 
@@ -183,21 +184,20 @@ pub async fn close(session: Session) {
 pub fn suggest_next(finished: &Finished, settings: &Settings) {
     let Finished { result, folder, location, .. } = finished;
     let Settings { config, env, .. } = settings;
-    let local = env.show(folder.path());
-    let suggest = |what: &str, command: String| output::note(&paint(DIM, &format!("  {what:<9} faraday {command}")));
+    let suggest = |what: &str, command: String| output::note(&paint(DIM, &format!("  {what:<9} {command}")));
     if !result.status.is_final() {
-        return suggest("Resume:", format!("resume {}", shell_word(&local)));
+        return suggest("Resume:", resume_command(folder.path(), env));
     }
     let kept = env.show_location(location);
     if !result.changed_files.is_empty() && config.runtime.workspace.init_mode == InitMode::Copy {
-        suggest("Review:", format!("diff {}", shell_word(&kept)));
+        suggest("Review:", format!("faraday diff {}", shell_word(&kept)));
     }
     let context = match config.persistence.db_messages {
         true => format!("--chat-id {}", shell_word(&result.chat_id)),
         false => format!("--previous-context {}", shell_word(&kept)),
     };
     let flags: String = settings.flags.iter().map(|word| format!("{} ", shell_word(word))).collect();
-    suggest("Continue:", format!("{flags}{context} \"…\""));
+    suggest("Continue:", format!("faraday {flags}{context} \"…\""));
 }
 
 pub fn copy_trajectory(finished: &Finished, path: &Path) -> Result<()> {

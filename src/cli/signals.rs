@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use tokio::signal::unix::{SignalKind, signal};
+use futures::FutureExt;
+use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio_util::sync::CancellationToken;
 
 use super::Exit;
@@ -10,11 +11,12 @@ use crate::error::{Context, Result};
 
 /// Wrappers such as `timeout` signal both a process and its group, which is one signal and not two.
 const ECHO: Duration = Duration::from_millis(200);
+/// Within this time a second Ctrl-C is impatience with the turn, and no wish to leave the chat.
+const DOUBLE_TAP: Duration = Duration::from_secs(5);
 
 /// The first signal cancels the token, so that work ends in order. A second ends the process at once, and the
 /// sandboxes then end by themselves.
 pub fn cancel_on_signal() -> Result<CancellationToken> {
-    let listen = |kind| signal(kind).context("cannot listen for signals");
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let token = CancellationToken::new();
     let cancel = token.clone();
@@ -33,4 +35,47 @@ pub fn cancel_on_signal() -> Result<CancellationToken> {
         }
     });
     Ok(token)
+}
+
+/// A chat's signals: Ctrl-C stops only the turn.
+pub struct ChatSignals {
+    interrupt: Signal,
+    /// By SIGTERM, or by closing the terminal.
+    pub ending: CancellationToken,
+}
+
+impl ChatSignals {
+    pub fn listen() -> Result<Self> {
+        let ending = CancellationToken::new();
+        for kind in [SignalKind::terminate(), SignalKind::hangup()] {
+            let (mut signal, ending) = (listen(kind)?, ending.clone());
+            tokio::spawn(async move { signal.recv().await.inspect(|()| ending.cancel()) });
+        }
+        Ok(Self { interrupt: listen(SignalKind::interrupt())?, ending })
+    }
+
+    /// Ctrl-C cancels `work`, which then ends in order. If that takes long, another Ctrl-C ends the process.
+    pub async fn guard<T>(&mut self, work: impl AsyncFnOnce(&CancellationToken) -> T) -> T {
+        // One that came too late for the last turn is not meant for this one.
+        self.interrupt.recv().now_or_never();
+        let cancel = self.ending.child_token();
+        let mut work = std::pin::pin!(work(&cancel));
+        tokio::select! {
+            done = &mut work => return done,
+            _ = self.interrupt.recv() => cancel.cancel(),
+        }
+        let insistence = async {
+            tokio::time::sleep(DOUBLE_TAP).await;
+            self.interrupt.recv().now_or_never();
+            self.interrupt.recv().await
+        };
+        tokio::select! {
+            done = work => done,
+            _ = insistence => std::process::exit(Exit::Interrupted as i32),
+        }
+    }
+}
+
+fn listen(kind: SignalKind) -> Result<Signal> {
+    signal(kind).context("cannot listen for signals")
 }

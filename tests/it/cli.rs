@@ -104,12 +104,21 @@ fn rendering_for_a_terminal_loses_no_character_of_a_result() {
 
 #[cfg(target_os = "linux")]
 #[test]
-fn an_answer_that_cannot_be_delivered_is_a_failure() {
-    let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
-    let project = answering();
-    let run = project.command(&["Go"]).stdout(full).output().unwrap();
-    assert_eq!(run.status.code(), Some(1));
-    assert_contains(&String::from_utf8_lossy(&run.stderr), "cannot write to stdout");
+fn an_answer_or_a_patch_that_cannot_be_delivered_is_a_failure() {
+    let project = Project::new().script(json!([{"bash": "echo new > notes.txt"}, {"say": "yes"}]));
+    for arguments in [&["Go"][..], &["diff", "last"]] {
+        let full = std::fs::File::options().write(true).open("/dev/full").unwrap();
+        let run = project.command(arguments).stdout(full).output().unwrap();
+        assert_eq!(run.status.code(), Some(1));
+        assert_contains(&String::from_utf8_lossy(&run.stderr), "cannot write to stdout");
+    }
+}
+
+#[test]
+fn debug_logs_each_reply_in_a_batch_too() {
+    for arguments in [&["--debug", "Go"][..], &["--debug", "--batch-query", "Go"]] {
+        assert_contains(&answering().run(arguments).exits(0).stderr, "the model has replied");
+    }
 }
 
 #[test]

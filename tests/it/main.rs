@@ -7,6 +7,7 @@ mod cluster;
 mod config;
 mod conversation;
 mod custom_tools;
+mod endings;
 mod faults;
 mod formats;
 mod layout;

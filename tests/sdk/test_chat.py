@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 import termios
+from contextlib import closing
 from pathlib import Path
 
 import pytest
@@ -18,9 +19,9 @@ LOGIN = "import os, sys; os.setsid(); os.close(os.open(os.ttyname(0), os.O_RDWR)
 
 
 class Terminal:
-    def __init__(self):
+    def __init__(self, *arguments):
         self.keyboard, self.device = pty.openpty()
-        command = [sys.executable, "-c", LOGIN, Path(sys.executable).with_name("faraday")]
+        command = [sys.executable, "-c", LOGIN, Path(sys.executable).with_name("faraday"), *arguments]
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], self.device)
         self.process = subprocess.Popen(command, env={**os.environ, "TERM": "xterm"}, **streams)
         self.unread = b""
@@ -38,16 +39,18 @@ class Terminal:
             self.unread += os.read(self.keyboard, 65536)
         return self.unread
 
+    def close(self):
+        self.process.kill()
+        self.process.wait()
+        os.close(self.keyboard)
+        os.close(self.device)
+
 
 @pytest.fixture
 def terminal():
-    terminal = Terminal()
-    terminal.expect("Faraday", PROMPT)
-    yield terminal
-    terminal.process.kill()
-    terminal.process.wait()
-    os.close(terminal.keyboard)
-    os.close(terminal.device)
+    with closing(Terminal()) as terminal:
+        terminal.expect("Faraday", PROMPT)
+        yield terminal
 
 
 def test_ctrl_c_stops_the_turn_and_the_sandbox_lives_on(model, terminal, tmp_path):
@@ -85,3 +88,23 @@ def test_a_failed_turn_does_not_end_the_chat_and_sigterm_gives_the_terminal_back
     terminal.process.send_signal(signal.SIGTERM)
     assert terminal.process.wait() == 130
     assert termios.tcgetattr(terminal.device)[3] & termios.ECHO
+
+
+def test_a_missing_file_is_refused_before_the_first_question():
+    with closing(Terminal("--file", "absent.csv")) as terminal:
+        terminal.expect("cannot add")
+        assert terminal.process.wait() == 2
+
+
+def test_a_file_waits_for_the_first_turn_that_starts(model, tmp_path):
+    (tmp_path / "a.txt").write_text("added")
+    Path("a.txt").write_text("in the way")
+    model.turns = [python("print(open('a.txt').read())")]
+    with closing(Terminal("--file", "../a.txt")) as terminal:
+        terminal.expect(PROMPT)
+        terminal.type("read it\r")
+        terminal.expect("rename one of the two", PROMPT)
+        Path("a.txt").unlink()
+        terminal.type("read it\r")
+        terminal.expect("Answered")
+    assert results(model.requests[-1]) == ["added"]

@@ -11,6 +11,7 @@ use crate::cli::display::{Format, render};
 use crate::cli::output::{self, BAD, BOLD, DIM, GOOD, WARNING, paint, printable};
 use crate::conversation::Usage;
 use crate::event::{Event, EventKind};
+use crate::report::wording::one_line;
 use crate::run::batch::{Audience, Row, RunState, Summary};
 use crate::util::count;
 
@@ -84,6 +85,7 @@ impl Tally {
 
 impl BatchDisplay {
     pub fn new(format: Format) -> Self {
+        format.start_log();
         let style = ProgressStyle::with_template("{spinner:.cyan} {bar:24.cyan/dim} {pos}/{len} {wide_msg:.dim}");
         let bar = ProgressBar::hidden()
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()).progress_chars("━╸─"));
@@ -152,7 +154,7 @@ impl Audience for BatchDisplay {
             return output::print_json(event);
         }
         let is_shown = self.format.debug || self.tally().is_news(event);
-        if let Some(text) = is_shown.then(|| render(event, self.format.debug)).flatten() {
+        if let Some(text) = is_shown.then(|| render(&event.kind, &event.content, self.format.debug)).flatten() {
             let prefix = event.run_name.as_ref().map(|name| paint(DIM, &format!("{name}: ")));
             self.note(&format!("{}{}", prefix.unwrap_or_default(), text.trim_start_matches('\n')));
         }
@@ -178,20 +180,14 @@ fn line(row: &Row, names_model: bool) -> String {
     };
     let is_named = !row.id.bytes().all(|byte| byte.is_ascii_digit());
     let names = [Some(&row.run_name), is_named.then_some(&row.id), names_model.then_some(&row.model)];
-    let names: Vec<_> = names.into_iter().flatten().map(|name| excerpt(name, EXCERPT)).collect();
+    let names: Vec<_> = names.into_iter().flatten().map(|name| one_line(name, EXCERPT)).collect();
     let detail = match (row.status, &row.solution, &row.last_error) {
-        (RunState::Error, _, Some(error)) => excerpt(error, 4 * EXCERPT),
-        (_, Some(text), _) | (_, _, Some(text)) => excerpt(text, EXCERPT),
+        (RunState::Error, _, Some(error)) => one_line(error, 4 * EXCERPT),
+        (_, Some(text), _) | (_, _, Some(text)) => one_line(text, EXCERPT),
         _ => String::new(),
     };
     // A broken verifier would otherwise pass for a model that is always wrong.
     let objection = row.verifier_output.as_ref().filter(|_| row.passed == Some(false));
-    let objection = objection.map(|output| format!(" (verifier: {})", excerpt(output, EXCERPT))).unwrap_or_default();
+    let objection = objection.map(|output| format!(" (verifier: {})", one_line(output, EXCERPT))).unwrap_or_default();
     format!("{} {} {}", printable(&names.join(" ")), paint(style, ending), paint(DIM, &(detail + &objection)))
-}
-
-/// The start of a text, on one line.
-fn excerpt(text: &str, most: usize) -> String {
-    let text = text.split_whitespace().collect::<Vec<_>>().join(" ");
-    text.char_indices().nth(most).map_or_else(|| text.clone(), |(end, _)| format!("{}…", &text[..end]))
 }

@@ -9,12 +9,13 @@ use std::sync::Arc;
 pub use display::BatchDisplay;
 
 use super::display::{Display, Format};
-use super::output::{self, DIM, paint, shell_word};
+use super::output::{self, DIM, paint};
 use super::{Exit, Invocation, run, signals};
 use crate::config::{Env, Settings};
 use crate::error::{Error, Result};
 use crate::record::Identity;
 use crate::run::Extras;
+use crate::run::advice::resume_command;
 pub use crate::run::batch::is_batch;
 use crate::run::batch::{Batch, Outcome, RunState, Summary};
 
@@ -70,7 +71,7 @@ async fn watch(
     stop.iter().chain(&upload_error).for_each(output::print_error);
     output::note(&paint(DIM, &format!("  Results:  {}/results.csv", env.show_location(&location))));
     if summary.completed_runs < summary.runs.len() {
-        output::note(&paint(DIM, &format!("  Resume:   faraday resume {}", shell_word(&env.show(&folder)))));
+        output::note(&paint(DIM, &format!("  Resume:   {}", resume_command(&folder, env))));
     }
     Ok(match Exit::from(&summary) {
         Exit::Success | Exit::Budget if upload_error.is_some() => Exit::Failure,

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::event::Sink;
 use crate::record::{EventLog, Identity};
 use crate::run::context::{self, Earlier};
-use crate::run::{Chat, Engine, Extras, Finished, Query, Session};
+use crate::run::{Chat, Engine, Extras, Finished, Query, Session, added};
 use crate::service::client::{Server, Turn};
 use crate::tools::Tool;
 
@@ -47,9 +47,7 @@ impl Conversation {
             return Err(cancelled());
         }
         if let Some(server) = &self.server {
-            let is_replaced = |old: &&PathBuf| query.files.iter().any(|new| new.file_name() == old.file_name());
-            let kept = self.files.iter().filter(|old| old.exists() && !is_replaced(old));
-            self.files = kept.chain(&query.files).cloned().collect();
+            self.files = added::with_earlier(&self.files, &query.files);
             let (files, identity, notices) = (self.files.clone(), events.identity().clone(), events.reporter());
             let turn = Turn { settings: &self.settings, prompt: query.prompt, files, identity, sink, notices };
             return server.ask(turn, cancel).await;
