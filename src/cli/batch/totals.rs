@@ -6,7 +6,7 @@ use crate::run::batch::ModelTotals;
 /// A heading, and its cell for a model. A column in which no model has a value is left out.
 type Column = (&'static str, fn(&ModelTotals) -> Option<String>);
 
-const COLUMNS: [Column; 11] = [
+const COLUMNS: [Column; 12] = [
     ("model", |model| Some(printable(&model.model).into_owned())),
     ("runs", |model| Some(model.runs.to_string())),
     ("passed", |model| model.pass_rate.map(|_| model.passed.to_string())),
@@ -15,6 +15,7 @@ const COLUMNS: [Column; 11] = [
     ("pass rate", |model| model.pass_rate.map(percent)),
     ("95% interval", |model| Some(format!("{} to {}", percent(model.pass_rate_low?), percent(model.pass_rate_high?)))),
     ("score", |model| model.mean_score.map(|score| format!("{score:.3}"))),
+    ("no score", |model| (model.mean_score.is_some() && model.unscored > 0).then(|| model.unscored.to_string())),
     ("tokens", |model| Some(model.input_tokens.saturating_add(model.output_tokens).to_string())),
     ("cost", |model| model.cost_usd.map(|usd| format!("${usd:.3}"))),
     ("time", |model| Some(output::seconds(model.duration_seconds))),

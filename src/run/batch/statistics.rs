@@ -27,7 +27,10 @@ pub struct ModelTotals {
     /// The ends of its 95% interval.
     pub pass_rate_low: Option<f64>,
     pub pass_rate_high: Option<f64>,
+    /// Of the runs that have a score.
     pub mean_score: Option<f64>,
+    /// Runs that were judged and have none.
+    pub unscored: usize,
     pub input_tokens: u64,
     pub output_tokens: u64,
     pub cost_usd: Option<f64>,
@@ -53,6 +56,7 @@ impl ModelTotals {
             pass_rate_low: interval.map(|(low, _)| low),
             pass_rate_high: interval.map(|(_, high)| high),
             mean_score: mean(&per_prompt(rows.iter().copied(), |row| row.score).into_values().collect::<Vec<_>>()),
+            unscored: number(|row| row.passed.is_some() && row.score.is_none()),
             input_tokens: usage.input_tokens,
             output_tokens: usage.output_tokens,
             cost_usd: usage.cost_usd,

@@ -53,6 +53,19 @@ fn a_wrong_answer_is_no_failure_and_an_item_may_bring_its_workspace() {
 }
 
 #[test]
+fn a_mean_score_says_how_many_runs_it_leaves_out() {
+    let items =
+        ["echo 1", "echo 0.2; exit 1", "echo unreadable; exit 1"].map(|it| json!({"prompt": "a", "verify": it}));
+    let project = Project::new().script(json!([{"say": "42"}])).config(json!({"batch": {"prompts": items}}));
+
+    let table = project.run(&[]).exits(0).stdout;
+
+    assert_contains(&table, "score  no score");
+    assert_contains(&table, "0.600         1");
+    assert_eq!(summary(&project)["models"][0]["unscored"], 1);
+}
+
+#[test]
 fn a_verifier_that_gives_no_verdict_is_an_error_and_is_run_again_on_resume() {
     let model = FakeModel::answering(|_| Turn::say("42"));
     let verifiers = ["no-such-checker", "$FARADAY_VERIFY/check", "sleep 600", "no-such-checker || exit 1"];
