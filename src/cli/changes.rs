@@ -6,9 +6,11 @@ use std::path::PathBuf;
 use anstyle::Style;
 
 use super::output::{self, ACCENT, BAD, BOLD, DIM, GOOD, paint, printable};
+use super::whereabouts::has_left;
 use super::{Exit, Invocation, signals};
 use crate::config::{InitMode, Overrides, Settings};
 use crate::error::{Error, Result};
+use crate::record::RunFolder;
 use crate::record::find::find_run;
 use crate::run::advice::shell_word;
 use crate::util::{blocking, count, name_some};
@@ -33,9 +35,8 @@ pub struct ApplyArgs {
 }
 
 pub async fn diff(DiffArgs { run, names }: DiffArgs, invocation: &Invocation) -> Result<Exit> {
-    let Some(changes) = changes_of(&run, &invocation.settings(Overrides::default())?).await? else {
-        return Ok(Exit::Success);
-    };
+    let folder = find_run(&run, &invocation.settings(Overrides::default())?).await?;
+    let Some(changes) = changes_of(&folder)? else { return Ok(Exit::Success) };
     for change in changes.notable() {
         let text = if names { format!("{change}\n") } else { changes.diff(&change)? };
         if std::io::stdout().is_terminal() {
@@ -49,22 +50,21 @@ pub async fn diff(DiffArgs { run, names }: DiffArgs, invocation: &Invocation) ->
 
 pub async fn apply(ApplyArgs { run, to }: ApplyArgs, invocation: &Invocation) -> Result<Exit> {
     let settings = invocation.settings(Overrides::default())?;
-    let Some(changes) = changes_of(&run, &settings).await?.filter(|changes| changes.mode == InitMode::Copy) else {
+    let folder = find_run(&run, &settings).await?;
+    let Some(changes) = changes_of(&folder)?.filter(|changes| changes.mode == InitMode::Copy) else {
         return Ok(Exit::Success);
     };
     let target = match to {
         Some(folder) => settings.env.path(folder),
-        None if changes.is_of_this_machine() || is_the_workspace(&changes, &settings) => changes.source.clone(),
-        None => {
-            let source = changes.source.display();
-            return Err(Error::failed(format!(
-                "nothing was written: the run names {source}, but was not made from that folder here"
-            ))
-            .hint(format!(
-                "review it with `faraday diff`, then say where: faraday apply {} --to DIR",
-                shell_word(&run)
-            )));
-        }
+        None if is_the_workspace(&changes, &settings) => changes.source.clone(),
+        None => match doubt_about_source(&changes, &folder)? {
+            None => changes.source.clone(),
+            Some(doubt) => {
+                let (source, run) = (changes.source.display(), shell_word(&run));
+                return Err(Error::failed(format!("nothing was written: the run names {source}, but {doubt}"))
+                    .hint(format!("review it with `faraday diff`, then say where: faraday apply {run} --to DIR")));
+            }
+        },
     };
     // Ctrl-C must not stop it halfway.
     signals::cancel_on_signal()?;
@@ -83,8 +83,7 @@ pub async fn apply(ApplyArgs { run, to }: ApplyArgs, invocation: &Invocation) ->
 }
 
 /// `None`, and the user is told, if the run changed nothing.
-async fn changes_of(run: &str, settings: &Settings) -> Result<Option<Changes>> {
-    let folder = find_run(run, settings).await?;
+fn changes_of(folder: &RunFolder) -> Result<Option<Changes>> {
     folder.metadata()?;
     let changes = Changes::read(folder.path())?;
     if changes.list.is_empty() {
@@ -98,6 +97,17 @@ async fn changes_of(run: &str, settings: &Settings) -> Result<Option<Changes>> {
         ));
     }
     Ok(Some(changes))
+}
+
+/// Why the user may not mean the folder that the run names.
+fn doubt_about_source(changes: &Changes, folder: &RunFolder) -> Result<Option<&'static str>> {
+    Ok(if !changes.source.exists() {
+        Some("there is no such folder here")
+    } else if !changes.is_of_this_machine() {
+        Some("was not made from that folder here")
+    } else {
+        has_left(folder.path(), &folder.metadata()?.settings).map(|_| "it has been copied or moved since")
+    })
 }
 
 /// The user's own config names the same folder, and it is no home, which anyone could guess.

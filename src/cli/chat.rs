@@ -16,7 +16,7 @@ use crate::conversation::Message;
 use crate::error::{Context, Result};
 use crate::network::Asker;
 use crate::record::{EventLog, Identity};
-use crate::run::{Chat, Engine, Extras, Finished, Query, Session, added, context};
+use crate::run::{Engine, Extras, Finished, Query, Session, added};
 use crate::util::blocking;
 
 const KEYS: &str = "Ctrl-C stops a turn, Alt-Enter starts a new line, and Ctrl-D or `exit` leaves.";
@@ -52,9 +52,9 @@ async fn open(args: &run::Args, settings: Settings, current: &CurrentAsker) -> R
     let opened = async {
         added::find(&args.files, &settings.env)?;
         let engine = Engine::start(settings, Extras { asker, ..Extras::default() }, &reporter).await?;
-        let earlier = context::recall(&engine, args.chat_id.as_deref(), &reporter).await?;
-        let editor = editor(&earlier.messages).context("cannot use the terminal")?;
-        Ok((Session::new(engine, Chat { earlier, ..Chat::default() }), editor))
+        let chat = run::recall_chat(&engine, args.chat_id.as_deref(), &reporter).await?;
+        let editor = editor(&chat.earlier.messages).context("cannot use the terminal")?;
+        Ok((Session::new(engine, chat), editor))
     };
     let opened = opened.await;
     display.clear();

@@ -22,6 +22,7 @@ mod show;
 mod signals;
 mod upkeep;
 mod view;
+mod whereabouts;
 
 use std::path::PathBuf;
 

@@ -10,8 +10,9 @@ use super::container::{Handover, Input};
 use super::display::{Display, Format};
 use super::output::{self, DIM, paint};
 use super::{Exit, Invocation, batch, chat, container, remote, signals, upkeep};
-use crate::config::{InitMode, Overrides, Settings};
+use crate::config::{Env, InitMode, Overrides, Settings};
 use crate::error::{Context, Error, Result};
+use crate::event::Reporter;
 use crate::record::{EventLog, Identity, atif};
 use crate::run::advice::{resume_command, shell_word};
 use crate::run::{Chat, Engine, Extras, Finished, Query, Session, context};
@@ -89,11 +90,21 @@ impl Args {
         Handover { input, writes: writes.collect(), has_tools: false }
     }
 
+    /// What the shell makes of `--file *.sdf`, beyond the first.
+    fn stray_file(&self, env: &Env) -> Option<&String> {
+        let is_alike = |path: &Path| self.files.iter().any(|file| file.extension() == path.extension());
+        self.prompt.iter().find(|word| !word.is_empty() && is_alike(Path::new(word)) && env.path(word).exists())
+    }
+
     fn job(&self, settings: &Settings) -> Result<Job> {
         let config = &settings.config;
         match self.prompt.as_slice() {
             [_, ..] if self.overrides.names_a_batch() => Err(Error::usage("both a prompt and a batch are given")
                 .hint("put the prompt in the batch with --batch-query, or drop the batch flags")),
+            _ if let Some(word) = self.stray_file(&settings.env) => {
+                Err(Error::usage(format!("{word} would be a word of the prompt, since --file takes one path"))
+                    .hint("repeat --file or give it the folder; if this is the prompt, put all of it in quotes"))
+            }
             [dash] if dash == "-" => decode_text(std::io::stdin(), LONGEST_PROMPT)
                 .context("cannot read the prompt from stdin")
                 .map(Job::Query),
@@ -114,11 +125,19 @@ impl Args {
 async fn query(prompt: String, identity: Identity, args: Args, settings: Settings) -> Result<Exit> {
     let query = Query { prompt, files: args.files.clone(), ..Query::default() };
     let chat = async |engine: &Engine, events: &Arc<EventLog>| {
-        let earlier = context::recall(engine, args.chat_id.as_deref(), &events.reporter()).await?;
-        Ok(Chat { earlier, ..Chat::default() })
+        recall_chat(engine, args.chat_id.as_deref(), &events.reporter()).await
     };
     let trajectory_path = args.trajectory_path.as_ref().map(|path| settings.env.path(path));
     watch(Watched { query, identity, format: args.format, trajectory_path }, settings, chat).await
+}
+
+/// An id also names a new chat, so a mistyped one is no error, and the user is told.
+pub async fn recall_chat(engine: &Engine, chat_id: Option<&str>, reporter: &Reporter) -> Result<Chat> {
+    let earlier = context::recall(engine, chat_id, reporter).await?;
+    if chat_id.is_some() && earlier.messages.is_empty() {
+        reporter.update("No earlier turns have this chat id, so this is a new chat.");
+    }
+    Ok(Chat { earlier, ..Chat::default() })
 }
 
 /// One run for the user to watch.

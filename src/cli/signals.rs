@@ -1,5 +1,6 @@
-//! Ctrl-C and SIGTERM.
+//! Ctrl-C, SIGTERM, and the closing of the terminal.
 
+use std::io::IsTerminal;
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -19,6 +20,10 @@ const DOUBLE_TAP: Duration = Duration::from_secs(5);
 pub fn cancel_on_signal() -> Result<CancellationToken> {
     let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
     let token = CancellationToken::new();
+    // Listening would undo `nohup`, which takes stderr off the terminal.
+    if std::io::stderr().is_terminal() {
+        cancel_on(SignalKind::hangup(), token.clone())?;
+    }
     let cancel = token.clone();
     tokio::spawn(async move {
         let mut first: Option<Instant> = None;
@@ -47,10 +52,8 @@ pub struct ChatSignals {
 impl ChatSignals {
     pub fn listen() -> Result<Self> {
         let ending = CancellationToken::new();
-        for kind in [SignalKind::terminate(), SignalKind::hangup()] {
-            let (mut signal, ending) = (listen(kind)?, ending.clone());
-            tokio::spawn(async move { signal.recv().await.inspect(|()| ending.cancel()) });
-        }
+        cancel_on(SignalKind::terminate(), ending.clone())?;
+        cancel_on(SignalKind::hangup(), ending.clone())?;
         Ok(Self { interrupt: listen(SignalKind::interrupt())?, ending })
     }
 
@@ -74,6 +77,12 @@ impl ChatSignals {
             _ = insistence => std::process::exit(Exit::Interrupted as i32),
         }
     }
+}
+
+fn cancel_on(kind: SignalKind, token: CancellationToken) -> Result<()> {
+    let mut signal = listen(kind)?;
+    tokio::spawn(async move { signal.recv().await.inspect(|()| token.cancel()) });
+    Ok(())
 }
 
 fn listen(kind: SignalKind) -> Result<Signal> {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::Engine;
 use crate::config::{Env, Location};
 use crate::conversation::Message;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::event::Reporter;
 use crate::record::RunFolder;
 pub use crate::record::import::Earlier;
@@ -42,6 +42,12 @@ fn moved_run(was: &Path, outputs: &Path) -> Option<PathBuf> {
 }
 
 async fn import(location: &Location, env: Env) -> Result<Earlier> {
+    if let Location::Folder(path) = location
+        && !path.exists()
+    {
+        return Err(Error::usage(format!("cannot read {}: there is no such file or folder", env.show(path)))
+            .hint("give the path of a run folder or a trajectory; `faraday show RUN` prints a run's folder"));
+    }
     // A run's files come back with its trajectory, so all of the run is fetched.
     let trajectory = RunFolder::at("").trajectory();
     let run = location.to_string().strip_suffix(&format!("/{}", trajectory.display())).and_then(|run| run.parse().ok());

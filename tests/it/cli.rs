@@ -33,6 +33,7 @@ fn progress_is_plain_on_stderr_and_stdout_is_the_answer() {
     assert_eq!(run.stdout, "# Thirty\n**30**\n");
     insta::with_settings!({filters => [(r"\d{14}", "[time]"), (r"\d+\.\d s", "[seconds]"), (r"warning: The host.*\n", "")]}, {
         insta::assert_snapshot!(run.stderr, @r#"
+        No earlier turns have this chat id, so this is a new chat.
           Count first.
 
         ▶ execute_bash_code
@@ -138,7 +139,12 @@ fn a_pipe_that_never_closes_is_not_waited_for() {
 #[test]
 fn wrong_usage_is_refused_with_its_remedy_and_leaves_nothing() {
     let project = answering();
-    let cases: [(&[&str], &str); 10] = [
+    for name in ["a.sdf", "b.sdf"] {
+        project.write(name, "");
+    }
+    let cases: [(&[&str], &str); 12] = [
+        (&["--file", "a.sdf", "b.sdf", "Cluster these"], "repeat --file"),
+        (&["--previous-context", "last", "Go"], "give the path of a run folder"),
         (&["--artifacts-dir", "out", "Go"], "outputs.root"),
         (&["run", "--docker-image=mine", "Go"], "runtime.app_image"),
         (&["docter"], "did you mean `faraday doctor`?"),

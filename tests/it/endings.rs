@@ -1,4 +1,4 @@
-//! Runs that end short of a plain answer, and the way on that each is given.
+//! Runs that end short of a plain answer, and the ways on from a run.
 
 use std::process::Command;
 
@@ -85,4 +85,57 @@ fn a_secret_that_a_verifier_prints_is_not_stored() {
     for file in ["results.csv", "run_001/run_artifacts/result.json"] {
         assert_contains(&read(project.last_run().join(file)), "refused [redacted]");
     }
+}
+
+/// Runs Faraday in a copy of the project.
+fn in_a_copy(project: &Project, arguments: &[&str]) -> Finished {
+    let copy = project.outside("copy");
+    if !copy.exists() {
+        assert!(Command::new("cp").arg("-Rp").arg(project.dir()).arg(&copy).status().unwrap().success());
+    }
+    let mut command = project.command(arguments);
+    command.current_dir(copy);
+    Running::start(command).finish()
+}
+
+#[test]
+fn apply_in_a_copy_of_the_project_leaves_the_original_alone() {
+    let project = Project::new().script(json!([{"bash": "echo new > data.txt"}, {"say": "done"}]));
+    project.write("data.txt", "old\n");
+    project.run(&["Edit it"]).exits(0);
+
+    assert_contains(&in_a_copy(&project, &["apply", "last"]).exits(1).stderr, "it has been copied or moved since");
+    in_a_copy(&project, &["apply", "last", "--to", "."]).exits(0);
+    assert_eq!([read(project.path("data.txt")), read(project.outside("copy/data.txt"))], ["old\n", "new\n"]);
+
+    in_a_copy(&project, &["apply", project.last_run().to_str().unwrap()]).exits(0);
+    assert_eq!(read(project.path("data.txt")), "new\n");
+}
+
+#[test]
+fn resume_in_a_copied_or_moved_project_says_what_to_do() {
+    for arguments in [&["Go"][..], &["--batch-query", "Go"]] {
+        let model = FakeModel::playing([Turn::say("never").held(), Turn::say("yes")]);
+        let project = Project::new().model(&model);
+        let running = project.spawn(arguments);
+        model.wait_for_requests(1);
+        running.signal(Signal::INT);
+        running.finish().exits(130);
+
+        let refusal = in_a_copy(&project, &["resume", "last"]).exits(2).stderr;
+        std::fs::rename(project.dir(), project.outside("moved")).unwrap();
+        assert_contains(&in_a_copy(&project, &["resume", "last"]).exits(2).stderr, "move the project back");
+        std::fs::rename(project.outside("moved"), project.dir()).unwrap();
+        paste(&project, refusal.split_once("resume the original: ").unwrap().1).exits(0);
+        assert_eq!(model.requests().len(), 2);
+    }
+}
+
+#[test]
+fn a_resume_that_fails_again_says_that_a_new_config_has_no_effect() {
+    let model = FakeModel::answering(|_| Turn::error(400, "invalid"));
+    let project = Project::new().model(&model);
+    project.run(&["Go"]).exits(1);
+    let project = project.script(json!([{"say": "yes"}]));
+    assert_contains(&project.run(&["resume", "last"]).exits(1).stderr, "keeps the settings that this began with");
 }

@@ -1,4 +1,4 @@
-"""`faraday` with no prompt, at a pseudo-terminal."""
+"""`faraday` at a pseudo-terminal, mostly as a chat."""
 
 import os
 import pty
@@ -108,3 +108,12 @@ def test_a_file_waits_for_the_first_turn_that_starts(model, tmp_path):
         terminal.type("read it\r")
         terminal.expect("Answered")
     assert results(model.requests[-1]) == ["added"]
+
+
+def test_a_hangup_stops_a_single_run_in_order(model, tmp_path):
+    model.turns = [python(f"import time; open('{tmp_path}/asleep', 'w'); time.sleep(600)")]
+    with closing(Terminal("a question")) as terminal:
+        wait_until("the call runs", lambda: terminal.read() and (tmp_path / "asleep").exists())
+        terminal.process.send_signal(signal.SIGHUP)
+        terminal.expect("Cancelled", "faraday resume")
+        assert terminal.process.wait() == 130

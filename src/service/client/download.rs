@@ -69,6 +69,9 @@ fn settle(draft: &Path, Destination { root, name, origin }: Destination) -> Resu
         received.metadata().map_err(|error| Error::failed(format!("the service's run is damaged: {error}")))?;
     // Sealed settings would be put into force by `resume`.
     metadata.settings.seal = None;
+    if let Some(outputs) = metadata.settings.config.pointer_mut("/outputs/root") {
+        *outputs = root.to_string_lossy().into();
+    }
     if let Some(origin) = origin {
         Changes::relocate(draft, &origin.source)?;
         (metadata.workspace_source_root, metadata.added_files) = (origin.source.clone(), origin.added_files.clone());
