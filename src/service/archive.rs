@@ -98,6 +98,10 @@ pub fn unpack(source: impl Read, folder: &Path, limit: u64, is_wanted: fn(&Entry
     // The checksum of a compressed archive comes last.
     let mut rest = archive.into_inner();
     io::copy(&mut rest, &mut io::sink()).map_err(explain)?;
+    // It is what a pipe brings from a `tar` that has failed.
+    if rest.hasher.count() == 0 {
+        return Err(explain(io::Error::other("it is empty")));
+    }
     Ok(rest.hasher.finalize())
 }
 

@@ -67,6 +67,7 @@ fn what_is_not_a_plain_tree_within_the_limit_is_refused() {
         (tar(&[(Regular, "a", &large), (Regular, "b", &large)]), "larger than the limit"),
         (tar(&[(Regular, "cut", &large)])[..800].to_vec(), "cannot unpack"),
         (b"prompt,id\n".repeat(100), "cannot unpack"),
+        (Vec::new(), "it is empty"),
         (vec![0; 2_000_000], "belongs to no file"),
     ] {
         let error = unpacked(root.path(), &archive).unwrap_err();
