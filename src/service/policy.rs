@@ -56,7 +56,7 @@ impl Policy {
     }
 
     pub fn admit(&self, work: &impl Work) -> Result<()> {
-        work.check_size()?;
+        work.check()?;
         work.requests().iter().try_for_each(|request| self.grant(request).map(drop))
     }
 

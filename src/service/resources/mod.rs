@@ -3,6 +3,7 @@
 mod definitions;
 mod spec;
 
+use std::collections::HashSet;
 use std::fmt::Debug;
 
 pub use definitions::definitions;
@@ -49,7 +50,8 @@ pub trait Work:
     /// What its queries ask for.
     fn requests(&self) -> Vec<Options>;
 
-    fn check_size(&self) -> Result<()> {
+    /// What the schema cannot say.
+    fn check(&self) -> Result<()> {
         Ok(())
     }
 
@@ -107,8 +109,14 @@ impl Work for Batch {
         self.status.as_ref()
     }
 
-    fn check_size(&self) -> Result<()> {
-        self.spec.check_size()
+    fn check(&self) -> Result<()> {
+        self.spec.check_size()?;
+        // The results would count two prompts with one id as tries at the same one.
+        let (plan, mut seen) = (self.spec.plan(""), HashSet::new());
+        plan.items.iter().filter_map(|item| item.id.as_deref()).find(|id| !seen.insert(*id)).map_or(Ok(()), |id| {
+            Err(Error::usage(format!("two prompts have the id `{id}`"))
+                .hint("give each an id of its own; one without an id has its number"))
+        })
     }
 
     fn requests(&self) -> Vec<Options> {

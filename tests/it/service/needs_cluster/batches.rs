@@ -19,6 +19,7 @@ fn a_batch_counts_its_queries_and_can_stop_at_a_failure() {
     lab.create("Batch", "all", json!({"prompts": prompts, "repeats": 4}));
     lab.create("Batch", "strict", json!({"prompts": prompts, "maxConcurrency": 1, "stopOnError": true}));
     lab.create("Batch", "greedy", json!({"prompts": prompts, "budget": {"steps": 51}}));
+    lab.create("Batch", "twins", json!({"prompts": prompts, "items": [{"id": "2", "prompt": "Hello."}]}));
 
     let all = lab.finished("batch/all");
     assert_eq!(json!([all["runs"], all["succeeded"], all["failed"]]), json!(["SSSSFFFFSSSS", 8, 4]));
@@ -26,6 +27,7 @@ fn a_batch_counts_its_queries_and_can_stop_at_a_failure() {
     assert_eq!(json!([strict["phase"], strict["runs"]]), json!(["Failed", "SF"]));
     assert_contains(strict["message"].as_str().unwrap(), "strict-002 failed");
     assert_eq!(lab.finished("batch/greedy")["reason"], "Refused");
+    assert_contains(lab.finished("batch/twins")["message"].as_str().unwrap(), "two prompts have the id `2`");
     assert_eq!(lab.model.requests().len(), 14);
 }
 
