@@ -7,6 +7,7 @@ use std::io::{self, SeekFrom};
 use std::sync::Arc;
 
 use axum::body::{Body, Bytes};
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{self, Path};
 use axum::http::header;
 use axum::response::IntoResponse;
@@ -35,8 +36,9 @@ pub(super) struct Start {
 pub(super) async fn stream(
     Admitted(service): Admitted,
     Path(name): Path<String>,
-    extract::Query(Start { after }): extract::Query<Start>,
+    start: Result<extract::Query<Start>, QueryRejection>,
 ) -> Reply<impl IntoResponse> {
+    let Start { after } = start?.0;
     let query = find::<Query>(&service, &name)?;
     let (lines, mut sent) = mpsc::channel(1);
     let mut tail = Tail { folder: service.folder_of(&query), file: None, next: None, last: after, lines };

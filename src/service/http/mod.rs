@@ -6,6 +6,7 @@ mod work;
 
 use std::sync::{Arc, OnceLock};
 
+use axum::extract::rejection::QueryRejection;
 use axum::extract::{DefaultBodyLimit, FromRequestParts, State};
 use axum::http::request::Parts;
 use axum::http::{StatusCode, header};
@@ -104,6 +105,12 @@ impl From<Error> for Refusal {
             ErrorKind::Setup | ErrorKind::Failed => StatusCode::INTERNAL_SERVER_ERROR,
         };
         Self(status, error)
+    }
+}
+
+impl From<QueryRejection> for Refusal {
+    fn from(rejection: QueryRejection) -> Self {
+        Error::usage(rejection.body_text()).into()
     }
 }
 

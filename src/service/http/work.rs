@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::rejection::BytesRejection;
+use axum::extract::rejection::{BytesRejection, QueryRejection};
 use axum::extract::{self, Path};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
@@ -61,7 +61,7 @@ struct Naming {
 
 async fn submit<K: Served>(
     Admitted(service): Admitted,
-    extract::Query(Naming { name }): extract::Query<Naming>,
+    naming: Result<extract::Query<Naming>, QueryRejection>,
     body: Result<Bytes, BytesRejection>,
 ) -> Reply<(StatusCode, Json<View<K::Status>>)> {
     let body = body.map_err(|rejection| {
@@ -70,7 +70,7 @@ async fn submit<K: Served>(
     })?;
     let spec = serde_path_to_error::deserialize(&mut serde_json::Deserializer::from_slice(&body));
     let spec = spec.map_err(|error| Error::usage(format!("the request is no {}: {error}", K::kind(&()))))?;
-    let (resources, name) = (K::of(&service), name.unwrap_or_else(new_name::<K>));
+    let (resources, name) = (K::of(&service), naming?.0.name.unwrap_or_else(new_name::<K>));
     let mut work = K::named(&name, spec);
     work.labels_mut().insert(MANAGED_BY.0.into(), MANAGED_BY.1.into());
 

@@ -34,6 +34,7 @@ fn a_query_is_submitted_streamed_and_fetched() {
     assert_eq!(json!([last["type"], last["query_id"]]), json!(["solution", "../é id"]));
     assert!(!last["content"].as_str().unwrap().contains("FAKE_MODEL_KEY"));
     assert_eq!(stored(&lab.get(&format!("/v1/queries/q/events?after={}", events[0]["seq"])).1), events[1..]);
+    assert_contains(&lab.get("/v1/queries/q/events?after=last").1, r#"{"kind":"usage","#);
     assert_eq!(lab.model.requests().len(), 2);
 
     assert_contains(&lab.get("/v1/queries").1, r#""name":"q","phase":"Succeeded""#);
