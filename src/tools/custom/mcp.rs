@@ -11,7 +11,7 @@ use rmcp::model::{CallToolRequestParams, CallToolResult, ContentBlock, ResourceC
 use rmcp::service::RunningService;
 use rmcp::transport::StreamableHttpClientTransport;
 use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig;
-use rmcp::{RoleClient, ServiceExt};
+use rmcp::{RoleClient, ServiceError, ServiceExt};
 use tokio::io::AsyncReadExt;
 use tokio::process::{ChildStderr, Command};
 use tokio::sync::Mutex;
@@ -79,13 +79,17 @@ struct Server {
 impl Handler for Server {
     async fn handle(&self, name: &str, arguments: Arguments, _: &CallContext<'_>) -> Result<ToolOutput> {
         let mut current = self.connection.lock().await;
-        if current.client.is_transport_closed() {
+        if current.client.is_closed() || current.client.is_transport_closed() {
             *current = Connection::open(&self.config, &self.env).await.context("The MCP server is down")?;
         }
         let connection = current.clone();
         drop(current);
         let name = self.names.get(name).map_or(name, String::as_str).to_owned();
         let result = connection.client.call_tool(CallToolRequestParams::new(name).with_arguments(arguments)).await;
+        if let Err(ServiceError::TransportClosed) = result {
+            // The client would notice a moment later, which can be too late for the next call.
+            connection.client.cancellation_token().cancel();
+        }
         result.map(output_of).context("The MCP server gave no result")
     }
 }
