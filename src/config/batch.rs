@@ -17,6 +17,10 @@ pub struct Batch {
     pub prompts: Vec<TextOr<BatchItem>>,
     /// .txt (one prompt a line), .json, .jsonl, .yaml, or .csv or .tsv with a `prompt` column.
     pub prompts_file: Option<PathBuf>,
+    /// The config's `prompts_file`, when a flag has taken its place. It may hold answers, so workspaces leave it out.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    #[schemars(skip)]
+    pub replaced_prompts_file: Option<PathBuf>,
     /// 4 by default, and 1 with `init_mode: bind`.
     pub max_concurrency: Option<NonZeroU32>,
     /// Of infrastructure errors only.
@@ -54,6 +58,7 @@ impl Default for Batch {
             enabled: None,
             prompts: Vec::new(),
             prompts_file: None,
+            replaced_prompts_file: None,
             max_concurrency: None,
             max_retries: 2,
             retry_base_delay_seconds: 2.0,

@@ -125,6 +125,7 @@ fn resolve_paths(config: &mut Config, env: &Env) -> Result<()> {
         .into_iter()
         .chain(&mut runtime.workspace.source_root)
         .chain(&mut batch.prompts_file)
+        .chain(&mut batch.replaced_prompts_file)
         .chain(&mut batch.verify_files)
         .chain(execution.mounts.iter_mut().map(|mount| &mut mount.source))
         .chain(folders)

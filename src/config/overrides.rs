@@ -75,7 +75,7 @@ impl Overrides {
         if self.names_a_batch() {
             config.batch.enabled = Some(true);
             config.batch.prompts = self.batch_query.into_iter().map(super::TextOr::Text).collect();
-            config.batch.prompts_file = self.batch_file;
+            config.batch.replaced_prompts_file = std::mem::replace(&mut config.batch.prompts_file, self.batch_file);
         }
         if let Some(model) = self.model {
             config.llm = config.llm.with_model(&model);

@@ -72,6 +72,7 @@ impl Exclusions {
         let private = (scripts.map(|llm| env.path(llm.model_name())).chain(history))
             .chain([config.runtime.workspace.copy_root.clone()])
             .chain(config.batch.prompts_file.clone())
+            .chain(config.batch.replaced_prompts_file.clone())
             .chain(config.batch.verify_files.clone())
             .chain(Some(env.path(".env")).filter(|path| path.is_file()));
         let paths = (config.execution.mounts.iter().map(|mount| (mount.source.clone(), Reason::Mounted)))

@@ -2,6 +2,7 @@
 
 use faraday::config::{AppRuntime, Backend, Config, Duration, Env, InitMode, Memory, Overrides, Provider, Settings};
 use faraday::error::{Error, ErrorKind};
+use faraday::workspace::Snapshot;
 use proptest::prelude::*;
 use serde_json::json;
 
@@ -177,6 +178,21 @@ fn a_question_with_an_address_in_it_is_no_secret() {
     settings.secrets().scrub(&mut asked);
     assert_eq!(asked, question);
     assert_eq!(settings.record().config.to_string().matches(question).count(), 3);
+}
+
+#[tokio::test]
+async fn the_configs_prompts_stay_out_of_the_workspace_when_a_flag_replaces_them() {
+    let project = Project::new().config(json!({"batch": {"prompts_file": "answers.csv"}}));
+    project.write("answers.csv", "prompt,verify\n");
+    project.write("data.csv", "a,b\n");
+    let overrides = Overrides { batch_query: vec!["Another question".into()], ..Overrides::default() };
+    let settings = Settings::load(None, overrides, project.settings().env).unwrap();
+    let resumed = settings.record().recall(None, settings.env.clone()).unwrap();
+    for settings in [settings, resumed] {
+        let snapshot = Snapshot::take(&settings, &[]).await.unwrap();
+        snapshot.ready().await.unwrap();
+        assert_eq!(["data.csv", "answers.csv"].map(|name| snapshot.root().join(name).exists()), [true, false]);
+    }
 }
 
 #[test]
