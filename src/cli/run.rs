@@ -96,6 +96,12 @@ impl Args {
         self.prompt.iter().find(|word| !word.is_empty() && is_alike(Path::new(word)) && env.path(word).exists())
     }
 
+    /// What `--attach` picks up need not be the config's batch.
+    fn names_one_run(&self) -> bool {
+        (self.chat_id.is_some() || self.query_id.is_some() || self.trajectory_path.is_some())
+            && self.remote.attach.is_none()
+    }
+
     fn job(&self, settings: &Settings) -> Result<Job> {
         let config = &settings.config;
         match self.prompt.as_slice() {
@@ -109,6 +115,10 @@ impl Args {
                 .context("cannot read the prompt from stdin")
                 .map(Job::Query),
             [_, ..] => Ok(Job::Query(self.prompt.join(" ").trim_start_matches(' ').into())),
+            [] if config.batch.has_prompts() && self.names_one_run() => Err(Error::usage(
+                "--chat-id, --query-id and --trajectory-path are for a single run, and this is a batch",
+            )
+            .hint("each run of a batch has its own; --previous-context starts them all from one conversation")),
             [] if config.batch.has_prompts() => Ok(Job::Batch),
             [] => match &config.query {
                 Some(query) => Ok(Job::Query(query.clone())),

@@ -142,7 +142,9 @@ fn wrong_usage_is_refused_with_its_remedy_and_leaves_nothing() {
     for name in ["a.sdf", "b.sdf"] {
         project.write(name, "");
     }
-    let cases: [(&[&str], &str); 12] = [
+    let cases: [(&[&str], &str); 14] = [
+        (&["--batch-query", "Go", "--chat-id", "c"], "this is a batch"),
+        (&["--batch-query", "Go", "--query-id", "q", "--server", "not an address"], "this is a batch"),
         (&["--file", "a.sdf", "b.sdf", "Cluster these"], "repeat --file"),
         (&["--previous-context", "last", "Go"], "give the path of a run folder"),
         (&["--artifacts-dir", "out", "Go"], "outputs.root"),

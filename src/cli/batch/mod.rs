@@ -21,15 +21,7 @@ use crate::run::batch::{Batch, Outcome, RunState, Summary};
 
 pub async fn run(args: run::Args, settings: Settings) -> Result<Exit> {
     let (display, env) = (Arc::new(BatchDisplay::new(args.format)), settings.env.clone());
-    let prepare = async {
-        if args.chat_id.is_some() || args.query_id.is_some() || args.trajectory_path.is_some() {
-            return Err(Error::usage(
-                "--chat-id, --query-id and --trajectory-path are for a single run, and this is a batch",
-            )
-            .hint("each run of a batch has its own; --previous-context starts them all from one conversation"));
-        }
-        Batch::create(settings, &args.files, Extras::default(), display.clone()).await
-    };
+    let prepare = Batch::create(settings, &args.files, Extras::default(), display.clone());
     watch(prepare, &display, args.format, &env).await
 }
 
