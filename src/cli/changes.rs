@@ -8,13 +8,14 @@ use anstyle::Style;
 use super::output::{self, ACCENT, BAD, BOLD, DIM, GOOD, paint, printable};
 use super::whereabouts::has_left;
 use super::{Exit, Invocation, signals};
-use crate::config::{InitMode, Overrides, Settings};
+use crate::config::{Env, InitMode, Overrides, Settings};
 use crate::error::{Error, Result};
 use crate::record::RunFolder;
 use crate::record::find::find_run;
+use crate::record::store::fetch_only;
 use crate::run::advice::shell_word;
 use crate::util::{blocking, count, name_some};
-use crate::workspace::{Change, Changes};
+use crate::workspace::{CHANGES_INDEX, Change, Changes, EarlierTurns};
 
 #[derive(clap::Args)]
 pub struct DiffArgs {
@@ -66,10 +67,11 @@ pub async fn apply(ApplyArgs { run, to }: ApplyArgs, invocation: &Invocation) ->
             }
         },
     };
+    let earlier = earlier_turns(&folder, &settings.env).await?;
     // Ctrl-C must not stop it halfway.
     signals::cancel_on_signal()?;
     let place = settings.env.show(&target);
-    let applied = blocking(move || changes.apply(&target)).await?;
+    let applied = blocking(move || changes.apply(&target, &earlier)).await?;
     applied.written.iter().for_each(|change| output::print(&printable(&change.to_string())));
     for group in applied.withheld.chunk_by(|a, b| a.1 == b.1) {
         let changes: Vec<_> = group.iter().map(|(change, _)| Change::to_string(change)).collect();
@@ -97,6 +99,23 @@ fn changes_of(folder: &RunFolder) -> Result<Option<Changes>> {
         ));
     }
     Ok(Some(changes))
+}
+
+/// As far back as their folders can be had. A stranger's run cannot have other places read.
+async fn earlier_turns(folder: &RunFolder, env: &Env) -> Result<EarlierTurns> {
+    let (mut earlier, mut turn) = (EarlierTurns::default(), folder.metadata()?);
+    turn.previous_run.take_if(|_| !folder.is_own(env));
+    let is_wanted = |key: &str| key.ends_with("metadata.json") || key.ends_with(CHANGES_INDEX);
+    while let Some(location) = &turn.previous_run
+        && let Ok(path) = fetch_only(location, env, is_wanted).await
+        && let (Ok(previous), Ok(changes)) = (RunFolder::at(&path).metadata(), Changes::read(&path))
+        && previous.started_at < turn.started_at
+        && previous.settings.is_own(env)
+    {
+        earlier.add(changes);
+        turn = previous;
+    }
+    Ok(earlier)
 }
 
 /// Why the user may not mean the folder that the run names.

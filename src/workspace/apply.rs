@@ -3,7 +3,7 @@
 //! Everything new is first made in a staging folder inside the source. What is left to do is a list of renames,
 //! which can be undone.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,9 +12,10 @@ use jiff::Timestamp;
 use super::changes::{Change, Changes, notable};
 use super::entry::{Digest, Entry, Item, nanoseconds, parents, same, shown};
 use super::exclusions::{IGNORE_FILE, is_credential};
+use super::manifest::Manifest;
 use super::tree::Tree;
 use crate::config::RUNTIME_DIR;
-use crate::error::{Context, Error, Result};
+use crate::error::{Context, Error, Result, describe};
 use crate::util::name_some;
 
 /// Programs on this machine obey these without being asked, so a sandbox must not get to write them.
@@ -27,9 +28,27 @@ pub struct Applied {
     pub withheld: Vec<(Change, &'static str)>,
 }
 
+/// What the earlier turns of a chat left at each path. The user may have applied any of them.
+#[derive(Default)]
+pub struct EarlierTurns(BTreeMap<PathBuf, Vec<Option<Item>>>);
+
+impl EarlierTurns {
+    pub fn add(&mut self, turn: Changes) {
+        for change in turn.list {
+            if !self.left(change.path(), change.after.as_ref()) {
+                self.0.entry(change.path().into()).or_default().push(change.after);
+            }
+        }
+    }
+
+    fn left(&self, path: &Path, state: Option<&Item>) -> bool {
+        self.0.get(path).into_iter().flatten().any(|left| same(left.as_ref(), state))
+    }
+}
+
 impl Changes {
-    /// Fails, with nothing written, if `target` has changed since at any path that the run changed.
-    pub fn apply(&self, target: &Path) -> Result<Applied> {
+    /// Fails, with nothing written, if the user has changed `target` since at any path that the run changed.
+    pub fn apply(&self, target: &Path, earlier: &EarlierTurns) -> Result<Applied> {
         let tree = Tree::open(target)?;
         let (mut applied, mut due, mut conflicts) = (Applied::default(), Vec::new(), Vec::new());
         // What is about to give way, and so stands in the way of nothing.
@@ -46,7 +65,7 @@ impl Changes {
             if same(now.as_ref(), change.after.as_ref()) {
                 continue;
             }
-            if is_blocked || !same(now.as_ref(), change.before.as_ref()) {
+            if is_blocked || !(same(now.as_ref(), change.before.as_ref()) || earlier.left(path, now.as_ref())) {
                 conflicts.push(shown(path));
                 continue;
             }
@@ -65,10 +84,28 @@ impl Changes {
             return Err(Error::failed(format!("nothing was written, since these have changed since the run: {names}"))
                 .hint("`faraday diff` shows the run's version, which is in the run folder's workspace_changes/"));
         }
+        let undone = self.undone(&tree, earlier)?.into_iter();
+        applied.withheld.extend(undone.map(|change| (change, "it undoes what you applied from an earlier turn")));
         if !due.is_empty() {
             self.write(&tree, &due)?;
         }
         Ok(Applied { written: notable(due.iter()), ..applied })
+    }
+
+    /// Files that the run has put back as they were, so that it lists no change, while `tree` has an earlier turn's.
+    fn undone(&self, tree: &Tree, earlier: &EarlierTurns) -> Result<Vec<Change>> {
+        let is_listed = |path: &Path| self.list.binary_search_by(|change| change.path().cmp(path)).is_ok();
+        let paths: Vec<_> = earlier.0.keys().filter(|path| !is_listed(path)).collect();
+        let manifest = if paths.is_empty() { None } else { Manifest::read(&self.run_dir)? };
+        let (Some(manifest), mut undone) = (manifest, Vec::new()) else { return Ok(Vec::new()) };
+        for path in paths {
+            let change = Change { before: state(tree, path)?, after: manifest.get(path).cloned() };
+            let (now, meant) = (change.before.as_ref(), change.after.as_ref());
+            if !same(now, meant) && earlier.left(path, now) && !change.is_only_a_folder() {
+                undone.push(change);
+            }
+        }
+        Ok(undone)
     }
 
     fn reason_to_withhold(&self, change: &Change) -> Option<&'static str> {
@@ -89,7 +126,7 @@ impl Changes {
 
     fn write(&self, tree: &Tree, due: &[Change]) -> Result<()> {
         let staging = PathBuf::from(format!(".faraday-apply-{}", uuid::Uuid::new_v4().simple()));
-        tree.create_folder(&staging).with_context(|| format!("cannot write in {}", tree.path.display()))?;
+        tree.create_folder(&staging).map_err(|error| not_written(&tree.path, &error))?;
         let renames = self.stage(tree, &staging, due).inspect_err(|_| drop(tree.remove(&staging)))?;
         let rename = |from: &Path, to: &Path| tree.dir.rename(from, &tree.dir, to);
         let failure = (renames.iter().enumerate()).find_map(|(done, (from, to))| Some((done, rename(from, to).err()?)));
@@ -103,7 +140,7 @@ impl Changes {
         failure.map_or(Ok(()), |(done, error)| {
             let (from, to) = &renames[done];
             let path = if from.starts_with(&staging) { to } else { from };
-            Err(Error::failed(format!("nothing was applied: cannot write {}: {error}", shown(path))))
+            Err(not_written(path, &error))
         })
     }
 
@@ -118,11 +155,11 @@ impl Changes {
             let missing: Vec<Item> = missing.map(|parent| Entry::folder(parent).into()).collect();
             for item in missing.iter().chain([item]).filter(|item| made.insert(item.path.clone())) {
                 let staged = slot(renames.len());
-                let failed = || format!("nothing was applied: cannot write {}", shown(&item.path));
+                let failed = |error| not_written(&item.path, &error);
                 if item.is_file() {
-                    self.stage_file(tree, item, change.before.as_ref(), &staged).with_context(failed)?;
+                    self.stage_file(tree, item, change.before.as_ref(), &staged).map_err(failed)?;
                 } else {
-                    tree.create(&staged, &item.kind).with_context(failed)?;
+                    tree.create(&staged, &item.kind).map_err(failed)?;
                 }
                 renames.push((staged, item.path.clone()));
             }
@@ -142,6 +179,14 @@ impl Changes {
             return Err(io::Error::other("its copy in the run folder has been altered"));
         }
         draft.place(staged)
+    }
+}
+
+fn not_written(path: &Path, error: &io::Error) -> Error {
+    let failure = Error::failed(format!("nothing was applied: cannot write {}: {}", shown(path), describe(error)));
+    match error.kind() {
+        io::ErrorKind::PermissionDenied => failure.hint("make the folder writable, and apply again"),
+        _ => failure,
     }
 }
 

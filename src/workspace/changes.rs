@@ -15,7 +15,7 @@ use crate::config::InitMode;
 use crate::error::{Context, Error, Result};
 use crate::util::write_json;
 
-pub(super) const INDEX: &str = "run_artifacts/workspace_changes.json";
+pub const INDEX: &str = "run_artifacts/workspace_changes.json";
 /// The earlier bytes of changed and removed files, named by their hashes.
 pub(super) const EARLIER_BYTES: &str = "run_artifacts/workspace_before";
 
@@ -65,7 +65,7 @@ pub struct Changes {
     /// Sorted by path, with every folder that came or went.
     pub list: Vec<Change>,
     #[serde(skip)]
-    run_dir: PathBuf,
+    pub(super) run_dir: PathBuf,
 }
 
 impl Changes {

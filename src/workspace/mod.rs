@@ -21,8 +21,8 @@ mod scratch;
 mod snapshot;
 mod tree;
 
-pub use apply::Applied;
-pub use changes::{Change, Changes};
+pub use apply::{Applied, EarlierTurns};
+pub use changes::{Change, Changes, INDEX as CHANGES_INDEX};
 pub use entry::{Digest, Entry, Item, Kind, is_plain, same};
 pub use exclusions::IGNORE_FILE;
 pub use layer::{Overlay, Workspace};

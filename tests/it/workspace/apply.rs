@@ -111,6 +111,39 @@ fn one_file_changed_since_stops_the_whole() {
 }
 
 #[test]
+fn the_turns_of_a_chat_can_be_applied_one_after_another() {
+    let (mut project, mut runs) = (Project::new(), Vec::new());
+    project.write("q.txt", "v0\n");
+    for code in ["echo v1 > q.txt; touch draft", "echo v2 > q.txt", "echo v3 > q.txt; rm draft"] {
+        (project, _) = run_bash(project, code, &["--chat-id", "c"]);
+        runs.push(project.last_run().display().to_string());
+    }
+    project.run(&["apply", &runs[0]]).exits(0);
+
+    let last = project.run(&["apply", &runs[2]]).exits(0);
+
+    assert_eq!(read(project.path("q.txt")), "v3\n");
+    assert_contains(&last.stderr, "since it undoes what you applied from an earlier turn: removed draft");
+    assert_contains(&project.run(&["apply", &runs[1]]).exits(1).stderr, "changed since the run: q.txt");
+}
+
+#[test]
+fn a_folder_that_is_read_only_stops_the_whole_with_a_remedy() {
+    let (project, run) = edited(EDITS);
+    fs::set_permissions(project.path("src"), Permissions::from_mode(0o555)).unwrap();
+
+    let applied = project.run(&["apply", &run]);
+
+    fs::set_permissions(project.path("src"), Permissions::from_mode(0o755)).unwrap();
+    if rustix::process::geteuid().is_root() {
+        applied.exits(0);
+    } else {
+        assert_contains(&applied.exits(1).stderr, "hint: make the folder writable");
+        assert_untouched(&project);
+    }
+}
+
+#[test]
 fn an_altered_run_folder_stops_the_whole() {
     let (project, run) = edited(EDITS);
     fs::write(format!("{run}/workspace_changes/src/model.py"), "x = 9\n").unwrap();

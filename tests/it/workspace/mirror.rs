@@ -167,7 +167,7 @@ proptest! {
         let reopened = Mirror::open(&run, snapshot.clone()).unwrap();
         let restored = runtime.block_on(Workspace::new(snapshot).close(&reopened)).unwrap().unwrap();
         prop_assert_eq!(contents(&restored), contents(&expected.path));
-        Changes::read(&run).unwrap().apply(&project.path("source")).unwrap();
+        Changes::read(&run).unwrap().apply(&project.path("source"), &Default::default()).unwrap();
         prop_assert_eq!(contents(&project.path("source")), contents(&expected.path));
     }
 }
