@@ -13,6 +13,7 @@ from typing import Any
 
 Json = dict[str, Any]
 TASK = b"bench-task-"
+WORD = b'data: {"type":"response.output_text.delta","delta":"word "}\n\n'
 SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 
 
@@ -20,6 +21,8 @@ SUBMIT = "COMPLETE_TASK_AND_SUBMIT_FINAL_OUTPUT"
 class Turn:
     tool: str
     arguments: Json
+    slow_words: int = 0
+    """Streamed before the call, one each millisecond."""
 
 
 def call(tool: str, **arguments: object) -> Turn:
@@ -114,10 +117,15 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self) -> None:
         request = self.rfile.read(int(self.headers["content-length"]))
         write = _responses if self.path.endswith("/responses") else _chat
-        reply = write(request, *self.server.next_turn(request))
-        kind, body = "application/json", json.dumps(reply)
+        call_id, turn = self.server.next_turn(request)
+        kind, body, words = "application/json", json.dumps(write(request, call_id, turn)), 0
         if b'"stream":true' in request[:1000]:
             kind, body = "text/event-stream", f'data: {{"type":"response.completed","response":{body}}}\n\n'
-        self.wfile.write(
-            f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {len(body)}\r\n\r\n{body}".encode()
-        )
+            words = turn.slow_words if turn else 0
+        length = words * len(WORD) + len(body)
+        self.wfile.write(f"HTTP/1.1 200 OK\r\ncontent-type: {kind}\r\ncontent-length: {length}\r\n\r\n".encode())
+        start = time.perf_counter()
+        for number in range(1, words + 1):
+            time.sleep(max(0, start + number / 1000 - time.perf_counter()))
+            self.wfile.write(WORD)
+        self.wfile.write(body.encode())

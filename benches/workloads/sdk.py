@@ -38,10 +38,13 @@ SELECT hex(randomblob(16)), n, started_at, location, folder, ended, imported, ow
 """
 
 
+def sdk_env(project: Project) -> dict[str, str]:
+    return {**project.env, "PYTHONPATH": str(REPOSITORY / "python"), "FARADAY_BINARY": str(project.binary)}
+
+
 def timed_by_itself(project: Project, program: str, *arguments: str) -> Callable[[], float]:
     """The program prints its own seconds, which leave out the start of Python."""
-    env = {**project.env, "PYTHONPATH": str(REPOSITORY / "python"), "FARADAY_BINARY": str(project.binary)}
-    return lambda: float(execute([sys.executable, "-c", program, *arguments], project.folder, env).stdout)
+    return lambda: float(execute([sys.executable, "-c", program, *arguments], project.folder, sdk_env(project)).stdout)
 
 
 def follow_up(bench: Bench, other_runs: int) -> Callable[[], float]:

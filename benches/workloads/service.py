@@ -18,6 +18,8 @@ from harness import REPOSITORY, Bench, Figure, Project, python, show
 
 from .cluster import Namespace, throwaway_namespace
 
+TOKEN = "bench-token"
+
 
 @dataclass(frozen=True)
 class Service:
@@ -28,7 +30,7 @@ class Service:
     def request(self, method: str, path: str, body: object = None) -> http.client.HTTPResponse:
         connection = http.client.HTTPConnection(self.address, timeout=600)
         content = None if body is None else json.dumps(body)
-        connection.request(method, path, content, {"Authorization": "Bearer bench-token"})
+        connection.request(method, path, content, {"Authorization": f"Bearer {TOKEN}"})
         response = connection.getresponse()
         if response.status >= 300:
             raise RuntimeError(f"{method} {path}: {response.read().decode()}")
@@ -45,12 +47,18 @@ class Service:
         return int(status.split("VmHWM:")[1].split()[0]) / 1000
 
 
+def install_definitions(namespace: Namespace) -> None:
+    definitions = ["--filename", str(REPOSITORY / "crds")]
+    namespace.kubectl("apply", "--server-side", "--force-conflicts", *definitions)
+    namespace.kubectl("wait", "--for=condition=Established", *definitions)
+
+
 @contextmanager
-def serve(namespace: Namespace, *flags: str) -> Iterator[Service]:
-    project = namespace.project()
+def serve(namespace: Namespace, *flags: str, **config: Any) -> Iterator[Service]:
+    project = namespace.project(**config)
     log = project.folder.parent / "service.log"
     command = [str(project.binary), "serve", "--listen", "127.0.0.1:0", *flags]
-    env = {**project.env, "FARADAY_TOKEN": "bench-token"}
+    env = {**project.env, "FARADAY_TOKEN": TOKEN}
     with log.open("w") as file, subprocess.Popen(command, cwd=project.folder, env=env, stderr=file) as process:
         try:
             while '"ready"' not in log.read_text():
@@ -110,9 +118,7 @@ def many_readers(bench: Bench, namespace: Namespace) -> Figure:
 
 def run(bench: Bench) -> Iterator[Figure]:
     with throwaway_namespace(bench) as namespace:
-        definitions = ["--filename", str(REPOSITORY / "crds")]
-        namespace.kubectl("apply", "--server-side", "--force-conflicts", *definitions)
-        namespace.kubectl("wait", "--for=condition=Established", *definitions)
+        install_definitions(namespace)
         yield first_result(bench, namespace)
         yield many_readers(bench, namespace)
         yield from large_batch(bench, namespace)
