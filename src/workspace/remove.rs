@@ -42,7 +42,8 @@ fn remove_files(folder: &Path, root: &Path) -> Vec<PathBuf> {
         let higher = root.join(uuid::Uuid::new_v4().simple().to_string());
         Some(if fs::rename(&path, &higher).is_ok() { higher } else { path })
     };
-    children.iter().filter_map(remove).collect()
+    // Threads that share a folder wait for its lock, which pays only in a large one.
+    children.par_iter().with_min_len(1000).filter_map(remove).collect()
 }
 
 fn unlock(folder: &Path) {
