@@ -20,10 +20,10 @@ use super::frame::{self, Codec, Frame, Kind, LARGEST_PAYLOAD};
 use super::{Placement, Streams, guest};
 use crate::error::{Error, Result};
 
-/// The size in which files and tunnels are sent.
+/// The size in which tunnels are sent.
 pub const CHUNK: usize = 128 << 10;
 /// How far we may be ahead of a stream's reader. Each message counts for its length and `MESSAGE_COST`.
-const WINDOW: usize = 1 << 20;
+const WINDOW: usize = 2 << 20;
 /// How far the guest may be. It has to cover a round trip to a cluster, and what we are sent seldom waits in memory.
 const GUEST_WINDOW: usize = 4 << 20;
 const MESSAGE_COST: usize = 64;

@@ -16,11 +16,21 @@ def pump(source: int, target: int) -> None:
         os._exit(0)
 
 
+def feed(target: int) -> None:
+    """Linux moves stdin with no copy. Doing so for stdout would lock that pipe while the guest is silent."""
+    try:
+        while os.splice(0, target, 1 << 20):
+            pass
+    except (AttributeError, OSError):
+        pass
+    pump(0, target)
+
+
 guest = _socket.socket(_socket.AF_UNIX)
 deadline = time.monotonic() + 10
 while guest.connect_ex("\0" + sys.argv[1]):
     if time.monotonic() > deadline:
         sys.exit("the guest is not listening")
     time.sleep(0.005)
-_thread.start_new_thread(pump, (0, guest.fileno()))
+_thread.start_new_thread(feed, (guest.fileno(),))
 pump(guest.fileno(), 1)
