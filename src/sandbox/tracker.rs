@@ -1,6 +1,6 @@
 //! Finds what code has changed, and brings it to the mirror.
 //!
-//! The guest only lists what is there. Nothing is scanned at the start: a file is as we placed it if its ctime is from
+//! The guest only lists what is there. No file is looked at at the start: it is as we placed it if its ctime is from
 //! before the workspace was complete.
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -143,7 +143,7 @@ impl Tracker {
         };
         self.survey += 1;
         let (mut differences, mut is_present) = (Differences::default(), vec![false; items.len()]);
-        let (mut unexplored, mut moved, mut listed) = (BTreeSet::new(), None::<PathBuf>, 0);
+        let (mut unexplored, mut listed) = (BTreeSet::new(), 0);
         while let Some(message) = stream.receiver.next().await? {
             for field in unpack(message) {
                 let record = Record::parse(&field).ok_or_else(garbled)?;
@@ -161,13 +161,7 @@ impl Tracker {
                 if matches!(record.found, Found::Skipped | Found::Unreadable) {
                     unexplored.insert(record.path.clone());
                 }
-                // Renaming a folder stamps only the folder. Its content follows it in the listing.
-                moved = moved.filter(|folder| record.path.starts_with(folder));
-                let Stamp { mtime, ctime, .. } = record.stamp;
-                if record.found == Found::Folder && ctime > self.began && ctime != mtime && index.is_some() {
-                    moved.get_or_insert_with(|| record.path.clone());
-                }
-                if self.has_changed(&record, known, moved.is_some()) && differences.changed.len() < MOST_CHANGED {
+                if self.has_changed(&record, known) && differences.changed.len() < MOST_CHANGED {
                     differences.changed.push(record);
                 }
             }
@@ -185,7 +179,7 @@ impl Tracker {
         Ok(differences)
     }
 
-    fn has_changed(&self, Record { found, stamp, path }: &Record, known: Option<Known>, has_moved: bool) -> bool {
+    fn has_changed(&self, Record { found, stamp, path }: &Record, known: Option<Known>) -> bool {
         let is_untouched = stamp.ctime <= self.began;
         match (found, known) {
             (Found::Skipped, _) => false,
@@ -193,9 +187,9 @@ impl Tracker {
             (_, Some(Known::Seen(seen))) => seen != *stamp,
             (Found::File, Some(Known::Placed { size, mtime })) => {
                 // Some file systems keep a time only to the second or two.
-                !is_untouched || has_moved || size != stamp.size || mtime.abs_diff(stamp.mtime) > 2_000_000_000
+                !is_untouched || size != stamp.size || mtime.abs_diff(stamp.mtime) > 2_000_000_000
             }
-            (_, Some(Known::Placed { .. })) => !is_untouched || has_moved,
+            (_, Some(Known::Placed { .. })) => !is_untouched,
             // The source itself also has the files that a manifest leaves out.
             (_, None) if self.scope == Scope::Rest && self.snapshot.is_bound() => !is_untouched,
             (_, None | Some(Known::Gone)) => true,
@@ -260,6 +254,10 @@ impl Tracker {
                 // It stays unknown, and so is tried again.
                 Err(error) => return out.problems.push(error.message),
             }
+        }
+        if refusal.is_some() && self.scope == Scope::Outputs && record.found != Found::Unreadable {
+            // What was saved under this name before would pass for it.
+            let _ = mirror.remove(&record.path);
         }
         out.problems.extend(refusal);
         self.note(&record.path, Known::Seen(record.stamp));

@@ -7,19 +7,20 @@ use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use bytes::{Buf, Bytes};
 use futures::executor::block_on;
 
-use super::channel::{CHUNK, Channel, Receiver, Sender, garbled};
+use super::channel::{Channel, Receiver, Sender, garbled};
 use super::frame::{number, pack, unpack};
 use crate::error::{Context, Error, Result};
 use crate::util::blocking;
 use crate::workspace::{Entry, Kind, Restore};
 
 const LONGEST_PATH: usize = 8192;
+/// Kubernetes passes on large messages faster than small ones.
+const CHUNK: u64 = 256 << 10;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Found {
@@ -47,7 +48,7 @@ pub struct Stamp {
     pub mode: u32,
     pub size: u64,
     pub mtime: i64,
-    /// Code cannot set it, so it shows every change.
+    /// Code cannot set it, so it shows every change. The guest moves it on when the folder above has been replaced.
     pub ctime: i64,
 }
 
@@ -202,7 +203,7 @@ impl Upload {
     pub fn file(&mut self, entry: &Entry, mut content: impl Read) -> Result<()> {
         let (mut left, mut record) = (entry.size(), Some(record_of(entry)));
         while left > 0 || record.is_some() {
-            let mut chunk = vec![0; left.min(CHUNK as u64) as usize];
+            let mut chunk = vec![0; left.min(CHUNK) as usize];
             content.read_exact(&mut chunk).context("cannot read it whole")?;
             left -= chunk.len() as u64;
             self.send(match record.take() {
@@ -228,15 +229,9 @@ impl Upload {
             // The walk's own error repeats the path that its cause names.
             let cause = |error: ignore::Error| error.io_error().map_or_else(|| error.to_string(), io::Error::to_string);
             let found = found.map_err(|error| Error::failed(cause(error)))?.into_path();
-            let facts = found.metadata().with_context(failed)?;
-            let kind = match facts.file_type() {
-                kind if kind.is_dir() => Kind::Folder,
-                kind if kind.is_file() => Kind::File { size: facts.len() },
-                _ => continue,
-            };
             let path = name.iter().chain(found.strip_prefix(source).unwrap_or(&found)).collect();
-            let mtime = facts.mtime().saturating_mul(1_000_000_000);
-            self.entry(&Entry { path, kind, mode: facts.mode() & 0o777, mtime }, &found)?;
+            let entry = found.metadata().and_then(|facts| Entry::describe(path, &facts, || found.read_link()));
+            entry.with_context(failed)?.iter().try_for_each(|entry| self.entry(entry, &found))?;
         }
         Ok(())
     }

@@ -43,7 +43,7 @@ impl Entry {
     }
 
     /// `None` for a socket, a pipe or a device.
-    pub(super) fn describe(
+    pub fn describe(
         path: PathBuf,
         facts: &Metadata,
         target: impl FnOnce() -> io::Result<PathBuf>,

@@ -31,7 +31,7 @@ pub use mirror::{Mirror, Restore};
 pub use remove::remove_tree;
 pub use scratch::{Cleaned, clean, clean_remains};
 pub use snapshot::{Origin, Snapshot};
-pub use tree::{Draft, Tree};
+pub use tree::Tree;
 
 /// The folder for deliverables, both in a workspace and in a run folder.
 pub const OUTPUTS: &str = "agent_outputs";

@@ -6,6 +6,7 @@ import os
 import stat
 
 from .channel import CHUNK, Stream, pack, unpack, write_all
+from .folders import Folders
 from .place import OUTPUTS, Place, remove
 
 TYPE_CHECKING = False
@@ -22,6 +23,7 @@ READING = os.O_RDONLY | os.O_NONBLOCK
 
 class Files:
     def __init__(self, place: Place) -> None:
+        self.folders = Folders()
         self._place = place
         self._notices: Notices | None = None
 
@@ -30,8 +32,9 @@ class Files:
 
     def _record(self, path: bytes, status: os.stat_result, kind: bytes | None = None) -> bytes:
         kind = kind or KINDS.get(stat.S_IFMT(status.st_mode), b"special")
-        self._place.last_look = max(self._place.last_look, status.st_ctime_ns)
-        numbers = (stat.S_IMODE(status.st_mode), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+        changed = self.folders.changed_at(path, status)
+        self._place.last_look = max(self._place.last_look, changed)
+        numbers = (stat.S_IMODE(status.st_mode), status.st_size, status.st_mtime_ns, changed)
         return b"%s %d %d %d %d %s" % (kind, *numbers, path)
 
     def has(self, record: bytes) -> bool:
@@ -71,9 +74,8 @@ class Files:
         stream.send(pack(*(_inode(self._path(path)) for path in paths)))
 
     def _walk(self, paths: list[bytes]) -> Iterator[bytes]:
-        """A folder's content follows it at once."""
+        """A folder comes before what it holds."""
         root = self._path(b"")
-        device = os.stat(root).st_dev
         while paths:
             path = paths.pop()
             try:
@@ -84,19 +86,17 @@ class Files:
                 yield b"unreadable 0 0 0 0 " + path
                 continue
             kind = None
-            if path in self._place.foreign:
+            if self._place.is_skipped(path, status):
                 kind = b"skipped"
             elif stat.S_ISDIR(status.st_mode):
-                if os.path.basename(path) in self._place.caches or (self._place.is_remote and status.st_dev != device):
-                    kind = b"skipped"
-                else:
-                    try:
-                        self._allow(root + path, status, 0o500)
-                        if self._notices:
-                            self._notices.watch(path)
-                        paths += [path + b"/" + name for name in os.listdir(root + path)]
-                    except OSError:
-                        kind = b"unreadable"
+                self.folders.note(path, status)
+                try:
+                    self._allow(root + path, status, 0o500)
+                    if self._notices:
+                        self._notices.watch(path)
+                    paths += [path + b"/" + name for name in os.listdir(root + path)]
+                except OSError:
+                    kind = b"unreadable"
             yield self._record(path, status, kind)
 
     def _allow(self, path: bytes, status: os.stat_result, bits: int) -> None:

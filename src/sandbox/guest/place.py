@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import stat
 import sys
 import time
 
@@ -35,6 +36,7 @@ class Place:
         self.scratch = os.path.join(os.environ.get("TMPDIR", "/tmp"), name)
         if self.is_remote:
             os.makedirs(options["root"], exist_ok=True)
+            self._device = os.stat(options["root"]).st_dev
         self.root = options["root"]
 
         if self.is_confined:
@@ -50,6 +52,12 @@ class Place:
         os.environ["FARADAY_STARTED"] = str(int(time.time() - 0.1))
         self.own_python_path = os.environ.get("PYTHONPATH", "")
         os.environ["PYTHONPATH"] = ":".join(filter(None, [self.scratch + "/site", self.own_python_path]))
+
+    def is_skipped(self, path: bytes, status: os.stat_result) -> bool:
+        """Whether it is a mount or a cache, which is no one's work."""
+        if path in self.foreign or not stat.S_ISDIR(status.st_mode):
+            return path in self.foreign
+        return os.path.basename(path) in self.caches or (self.is_remote and status.st_dev != self._device)
 
     def use_proxy(self, port: int) -> None:
         for name in ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"):

@@ -62,6 +62,7 @@ class Supervisor:
                 "Mount the source at the same path in both, or set runtime.workspace.init_mode to copy"
             )
         self.place.prepare()
+        self.files.folders.note_all(self.place)
         self.place.began = self.place.last_look = time.time_ns()
         stream.send(pack(b"%d" % self.place.began))
 

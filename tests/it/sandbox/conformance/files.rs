@@ -93,10 +93,11 @@ pub fn odd_outputs_do_no_harm(project: Project) {
     let victim = project.outside("victim");
     fs::create_dir(&victim).unwrap();
     fs::write(victim.join("secret"), "private").unwrap();
-    let links = format!("cd agent_outputs; ln -s {0}/secret file; ln -s {0} folder", victim.display());
-    let ([linked, replaced, fifo, locked, named], played) = play(
+    let links = format!("cd agent_outputs; ln -sf {0}/secret file; ln -s {0} folder", victim.display());
+    let ([_, linked, replaced, fifo, locked, named], played) = play(
         project,
         [
+            bash("echo outdated > agent_outputs/file"),
             bash(&links),
             bash("cd agent_outputs; rm folder; mkdir folder; echo mine > folder/secret"),
             bash("mkfifo agent_outputs/pipe"),
@@ -133,6 +134,25 @@ pub fn other_changes_are_saved_with_the_run(project: Project) {
     assert_eq!(played.changes(), expected);
     assert_eq!(read(played.run.join(faraday::workspace::CHANGED_FILES).join("same-size")), "BEFORE");
     assert_eq!(read(played.project.path("edited")), "before");
+}
+
+pub fn a_folder_in_the_place_of_its_twin_is_saved(project: Project) {
+    let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_000_000_000);
+    for (folder, length) in [("current", "0.740"), ("candidate", "0.999"), ("left", "0.001"), ("right", "0.002")] {
+        fs::File::open(project.write(&format!("{folder}/h2/geom.xyz"), length)).unwrap().set_modified(time).unwrap();
+    }
+    // Files that are written in one tick of the clock have the same stamps.
+    let twins = "import os
+for name in 'ab': os.mkdir(f'agent_outputs/{name}')
+files = [os.open(f'agent_outputs/{name}/energy', os.O_WRONLY | os.O_CREAT) for name in 'ab']
+for file, energy in zip(files, [b'-76.1', b'-76.2']): os.write(file, energy)";
+    let moves = "rm -r agent_outputs/a current; mv agent_outputs/{b,a}; mv candidate current
+        mv left spare; mv right left; mv spare right; sleep 0.05; touch {current,left,right}/log; rm */log";
+    let ([_, moved], played) = play(project, [python(twins), bash(moves)]);
+    moved.adds(&["a/energy"]);
+    assert_eq!(read(played.output("a/energy")), "-76.2");
+    let saved = |folder| read(played.run.join(faraday::workspace::CHANGED_FILES).join(folder).join("h2/geom.xyz"));
+    assert_eq!(["current", "left", "right"].map(saved), ["0.999", "0.002", "0.001"]);
 }
 
 pub fn large_files_travel_intact(project: Project) {

@@ -35,6 +35,7 @@ macro_rules! conformance {
             each_change_among_many_outputs_is_found
             odd_outputs_do_no_harm
             other_changes_are_saved_with_the_run
+            a_folder_in_the_place_of_its_twin_is_saved
             large_files_travel_intact
         );
         $crate::sandbox::conformance!(@tests $project, limits:
