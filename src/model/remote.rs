@@ -21,6 +21,8 @@ use crate::util::{count, head_and_tail};
 
 /// A provider that asks for more is out for the day, and the user had better hear of it.
 const LONGEST_WAIT: Duration = Duration::from_secs(600);
+/// A request that is refused this often while others get through will not get its turn, and each refusal pauses them.
+const MOST_LOST_TURNS: usize = 50;
 const LONGEST_QUOTE: usize = 1000;
 
 pub struct Remote {
@@ -169,7 +171,7 @@ impl Model for Remote {
             .with_max_delay(Duration::from_secs(16))
             .with_max_times(retries)
             .with_jitter();
-        let (mut backoff, mut attempt) = (schedule.build(), 1);
+        let (mut backoff, mut attempt, mut lost_turns) = (schedule.build(), 1, 0);
         let mut concessions = self.shared().concessions.clone();
         let mut replies = self.shared().replies;
         loop {
@@ -188,10 +190,13 @@ impl Model for Remote {
             }
             let replies_before = std::mem::replace(&mut replies, self.shared().replies);
             // Runs under one limit take turns, and to lose a turn to another is no failure.
-            if failure.cause == Cause::RateLimit && replies > replies_before {
+            if failure.cause == Cause::RateLimit && replies > replies_before && lost_turns < MOST_LOST_TURNS {
+                lost_turns += attempt - 1;
                 (backoff, attempt) = (schedule.build(), 1);
             }
-            let wait = self.plan_retry(&failure, backoff.next()).ok_or_else(|| self.give_up(&failure, attempt))?;
+            let wait = self
+                .plan_retry(&failure, backoff.next())
+                .ok_or_else(|| self.give_up(&failure, lost_turns + attempt))?;
             reporter.warning(format!(
                 "The model failed: {said}. Retry {attempt} of {retries} in {:.1} s.",
                 wait.as_secs_f64()

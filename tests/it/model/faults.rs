@@ -131,9 +131,8 @@ fn a_rate_limit_holds_back_the_other_runs_too() {
     assert!(requests[1].time - requests[0].time >= Duration::from_secs(1));
 }
 
-#[test]
-fn a_rate_limit_that_other_runs_get_through_uses_up_no_retries() {
-    const LOST_TURNS: usize = 3;
+/// With one retry, how a request ends that is refused so many times while another run gets through.
+fn after_losing(turns: usize) -> Result<String, String> {
     let (let_through, other_is_done) = std::sync::mpsc::channel();
     let other_is_done = Mutex::new(other_is_done);
     // Each request of the patient run is refused once another run has had its reply.
@@ -144,14 +143,20 @@ fn a_rate_limit_that_other_runs_get_through_uses_up_no_retries() {
     let client = Client::with(&server, "openai", json!({"max_retries": 1}));
     std::thread::scope(|scope| {
         let patient = scope.spawn(|| client.send(&[user("patient")], false));
-        for turn in 0..LOST_TURNS {
+        for turn in 0..turns {
             server.wait_for_requests(2 * turn + 1);
             client.ask().unwrap();
             let_through.send(()).unwrap();
         }
         drop(let_through);
-        assert_eq!(patient.join().unwrap().unwrap().text, "ok");
-    });
+        patient.join().unwrap().map(|reply| reply.text).map_err(|error| format!("{error:?}"))
+    })
+}
+
+#[test]
+fn a_rate_limit_that_other_runs_get_through_uses_up_no_retries_for_a_while() {
+    assert_eq!(after_losing(51).unwrap(), "ok");
+    assert_contains(&after_losing(52).unwrap_err(), "rate limited, after 52 attempts");
 
     let server = FakeModel::answering(|_| busy(429, "Slow down"));
     assert_contains(&Client::with(&server, "openai", json!({"max_retries": 1})).error().message, "after 2 attempts");
