@@ -102,6 +102,10 @@ fn thinking_left_in_the_text_is_not_the_answer() {
         let reply = outcome("openai-compatible", Turn::say(text)).unwrap();
         assert_eq!((reply.reasoning.as_str(), reply.text.as_str()), (reasoning, said));
     }
+    let answer = "End it with\n</think>\non a line.";
+    let parsed = json!({"choices": [{"message": {"reasoning_content": "Hm.", "content": answer}}]});
+    let reply = outcome("openai-compatible", Turn::events([parsed])).unwrap();
+    assert_eq!((reply.reasoning.as_str(), reply.text.as_str()), ("Hm.", answer));
 }
 
 #[test]

@@ -94,9 +94,10 @@ fn starts_another(call: &ToolCall, piece: &ToolCall) -> bool {
 }
 
 /// A server without a reasoning parser leaves the model's thinking in its text. The opening tag may be in the prompt.
-fn split_thinking(text: &str) -> Option<(&str, &str)> {
+fn split_thinking(text: &str, has_reasoning: bool) -> Option<(&str, &str)> {
     match text.trim_start().strip_prefix("<think>") {
         Some(rest) => rest.split_once("</think>").or(Some((rest, ""))),
+        None if has_reasoning => None,
         None => text.split_once("\n</think>\n").filter(|(thinking, _)| !thinking.contains("<think>")),
     }
 }
@@ -144,7 +145,9 @@ impl Decoder for Reader {
 
     fn finish(self: Box<Self>) -> Decoded {
         let Self { mut reply, calls, mut native, reasoning_details, bill, .. } = *self;
-        if let Some((thinking, said)) = split_thinking(&reply.text) {
+        if let Some((thinking, said)) =
+            split_thinking(&reply.text, !reply.reasoning.is_empty() || !reasoning_details.is_empty())
+        {
             reply.reasoning += thinking.trim();
             reply.text = said.trim_start().into();
         }
