@@ -17,6 +17,6 @@ mod table;
 
 pub use driver::{Audience, Batch, Outcome};
 pub use folder::{is_batch, recorded_settings};
-pub use plan::{Contender, Plan, Planned};
+pub use plan::{Contender, Plan, Planned, distinct_ids};
 pub use statistics::{Comparison, ModelTotals};
 pub use summary::{Row, RunState, Summary};

@@ -1,6 +1,7 @@
 //! Which runs a batch is made of: every prompt, on every model, so many times.
 
 use std::collections::{HashMap, HashSet};
+use std::fmt::Display;
 
 use super::prompts::{self, Located};
 use super::summary::Row;
@@ -122,16 +123,21 @@ impl Plan {
     }
 }
 
-fn checked(located: Vec<Located>, settings: &Settings) -> Result<Vec<BatchItem>> {
+/// The ids of items, each given with its place. The results would count two with one id as tries at the same prompt.
+pub fn distinct_ids<'a>(items: impl Iterator<Item = (impl Display, &'a BatchItem)>) -> Result<HashSet<String>> {
     let mut places = HashMap::new();
-    for Located { place, item } in &located {
-        if let Some((id, first)) =
-            item.id.as_ref().and_then(|id| Some((id, places.insert(id.0.clone(), place.clone())?)))
-        {
-            return Err(Error::usage(format!("{place}: the id `{}` is already that of {first}", id.0))
-                .hint("give each prompt an id of its own; batch.repeats runs one several times"));
+    for (place, Text(id)) in items.filter_map(|(place, item)| Some((place, item.id.as_ref()?))) {
+        if let Some(first) = places.get(id) {
+            return Err(Error::usage(format!("{place}: the id `{id}` is already that of {first}"))
+                .hint("give each prompt an id of its own; the batch's `repeats` runs one several times"));
         }
+        places.insert(id.clone(), place);
     }
+    Ok(places.into_keys().collect())
+}
+
+fn checked(located: Vec<Located>, settings: &Settings) -> Result<Vec<BatchItem>> {
+    let given = distinct_ids(located.iter().map(|Located { place, item }| (place, item)))?;
     let complete = |(number, Located { place, mut item }): (usize, Located)| {
         if item.prompt.trim().is_empty() {
             return Err(Error::usage(format!("{place}: the prompt is empty")).hint("write one, or remove the entry"));
@@ -147,7 +153,7 @@ fn checked(located: Vec<Located>, settings: &Settings) -> Result<Vec<BatchItem>>
                 .hint("write a command, such as `grep -qw 42 $FARADAY_ANSWER`, or leave it empty"));
         }
         let mut ids = std::iter::successors(Some(number.to_string()), |taken| Some(format!("{taken}_")));
-        item.id = item.id.or_else(|| ids.find(|id| !places.contains_key(id)).map(Text));
+        item.id = item.id.or_else(|| ids.find(|id| !given.contains(id)).map(Text));
         Ok(item)
     };
     (1..).zip(located).map(complete).collect()

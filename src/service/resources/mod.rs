@@ -3,7 +3,6 @@
 mod definitions;
 mod spec;
 
-use std::collections::HashSet;
 use std::fmt::Debug;
 
 pub use definitions::definitions;
@@ -17,7 +16,7 @@ pub use spec::{Batch, BatchSpec, Budget, Item, Limits, Options, Query, QuerySpec
 use super::status::{BatchStatus, Progress, QueryStatus};
 use crate::config::{BatchItem, Llm, Text};
 use crate::error::{Error, Result};
-use crate::run::batch::{Contender, Plan};
+use crate::run::batch::{Contender, Plan, distinct_ids};
 use crate::sandbox::MANAGED_BY;
 use crate::util::new_id;
 
@@ -111,12 +110,7 @@ impl Work for Batch {
 
     fn check(&self) -> Result<()> {
         self.spec.check_size()?;
-        // The results would count two prompts with one id as tries at the same one.
-        let (plan, mut seen) = (self.spec.plan(""), HashSet::new());
-        plan.items.iter().filter_map(|item| item.id.as_deref()).find(|id| !seen.insert(*id)).map_or(Ok(()), |id| {
-            Err(Error::usage(format!("two prompts have the id `{id}`"))
-                .hint("give each an id of its own; one without an id has its number"))
-        })
+        distinct_ids((1..).map(|number| format!("prompt {number}")).zip(&self.spec.plan("").items)).map(drop)
     }
 
     fn requests(&self) -> Vec<Options> {

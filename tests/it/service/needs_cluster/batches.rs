@@ -27,7 +27,10 @@ fn a_batch_counts_its_queries_and_can_stop_at_a_failure() {
     assert_eq!(json!([strict["phase"], strict["runs"]]), json!(["Failed", "SF"]));
     assert_contains(strict["message"].as_str().unwrap(), "strict-002 failed");
     assert_eq!(lab.finished("batch/greedy")["reason"], "Refused");
-    assert_contains(lab.finished("batch/twins")["message"].as_str().unwrap(), "two prompts have the id `2`");
+    assert_contains(
+        lab.finished("batch/twins")["message"].as_str().unwrap(),
+        "prompt 4: the id `2` is already that of prompt 2",
+    );
     assert_eq!(lab.model.requests().len(), 14);
 }
 
