@@ -43,7 +43,8 @@ struct Remote {
 
 pub async fn run(job: Job, args: run::Args, settings: Settings) -> Result<Exit> {
     let (format, identity) = (args.format, Identity::new(args.chat_id.clone(), args.query_id.clone()));
-    let cancel = signals::cancel_on_signal()?;
+    // Work on a service outlives the terminal.
+    let cancel = signals::cancel_on_request()?;
     let outcome = async {
         let server = Server::new(args.remote.server.as_deref().unwrap_or_default(), &settings.env)?;
         Remote { server, args, settings, notices: output::notices(), cancel: cancel.clone() }.run(job, &identity).await

@@ -1,6 +1,6 @@
 //! Ctrl-C, SIGTERM, and the closing of the terminal.
 
-use std::io::IsTerminal;
+use std::io::{IsTerminal, stderr, stdin, stdout};
 use std::time::{Duration, Instant};
 
 use futures::FutureExt;
@@ -15,15 +15,21 @@ const ECHO: Duration = Duration::from_millis(200);
 /// Within this time a second Ctrl-C is impatience with the turn, and no wish to leave the chat.
 const DOUBLE_TAP: Duration = Duration::from_secs(5);
 
-/// The first signal cancels the token, so that work ends in order. A second ends the process at once, and the
-/// sandboxes then end by themselves.
+/// For work on this machine, which the closing of the terminal cancels too.
 pub fn cancel_on_signal() -> Result<CancellationToken> {
-    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
-    let token = CancellationToken::new();
-    // Listening would undo `nohup`, which takes stderr off the terminal.
-    if std::io::stderr().is_terminal() {
+    let token = cancel_on_request()?;
+    // Listening would undo `nohup`, which takes the streams off the terminal. On macOS it leaves stdin there.
+    if stdout().is_terminal() || stderr().is_terminal() || cfg!(target_os = "linux") && stdin().is_terminal() {
         cancel_on(SignalKind::hangup(), token.clone())?;
     }
+    Ok(token)
+}
+
+/// Ctrl-C or SIGTERM cancels the token, so that work ends in order. A second Ctrl-C ends the process at once, and the
+/// sandboxes then end by themselves.
+pub fn cancel_on_request() -> Result<CancellationToken> {
+    let (mut interrupt, mut terminate) = (listen(SignalKind::interrupt())?, listen(SignalKind::terminate())?);
+    let token = CancellationToken::new();
     let cancel = token.clone();
     tokio::spawn(async move {
         let mut first: Option<Instant> = None;

@@ -106,3 +106,22 @@ fn a_run_that_was_cancelled_in_the_queue_is_no_failure() {
     assert_eq!(summary["runs"][0]["status"], "interrupted");
     assert_eq!(summary["failed_runs"], 0);
 }
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_closed_terminal_does_not_cancel_work_on_a_service() {
+    let (heard, requests) = std::sync::mpsc::channel();
+    let hold = async move |uri: axum::http::Uri| {
+        heard.send(uri.to_string()).unwrap();
+        std::future::pending::<()>().await
+    };
+    let (_server, url) = stand_in(Router::new().route("/v1/queries", post(async || "{}")).fallback(hold));
+    let project = Project::new();
+    let mut command = project.command(&["--server", &url, "Go"]);
+    command.stdin(std::fs::File::open("/dev/ptmx").unwrap());
+    let running = crate::support::Running::start(command);
+    crate::support::wait_until("the query is followed", || requests.try_recv().is_ok());
+    running.signal(rustix::process::Signal::HUP);
+    assert_eq!(running.finish().code, None);
+    assert_eq!(requests.try_iter().find(|path| path.contains("cancel")), None);
+}
