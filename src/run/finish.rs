@@ -1,5 +1,7 @@
 //! Ending a run, however it went: its files saved, its answer judged and its record completed.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 use tokio_util::sync::CancellationToken;
 
@@ -15,6 +17,9 @@ use crate::error::Result;
 use crate::event::EventKind;
 use crate::record::{EventLog, FORMAT, Journal, Metadata, RunFolder, RunResult, Status, atif};
 use crate::util::{name_some, write_json};
+
+/// How long a cancelled run waits for its verifier. A resumed one is judged in a new sandbox, which may lack something.
+const VERIFIER_GRACE: Duration = Duration::from_secs(5);
 
 impl Session {
     /// `ending` is `None` for a run that was cancelled. The returned function sends the run's last event.
@@ -98,9 +103,13 @@ impl Session {
         if let (Some(sandbox), Some(verifier), true) = (sandbox, &run.metadata.verifier, result.status.is_final()) {
             let judging =
                 verify(sandbox, verifier, result.solution.as_deref().unwrap_or_default(), &self.engine.secrets);
-            match cancel.run_until_cancelled(judging).await {
-                Some(verdict) => result.verdict = Some(verdict?),
-                None => interrupt(result),
+            let patience = async {
+                cancel.cancelled().await;
+                tokio::time::sleep(VERIFIER_GRACE).await;
+            };
+            tokio::select! {
+                verdict = judging => result.verdict = Some(verdict?),
+                () = patience => interrupt(result),
             }
         }
         Ok(())

@@ -121,10 +121,10 @@ impl Session {
     /// The agent's work, cut short if the sandbox turns out not to start.
     async fn work(&self, run: &mut Run, events: &EventLog) -> Result<Ending> {
         let Self { engine, gateway, reporter, .. } = self;
-        let Run { journal, folder, metadata, snapshot, is_resumed, .. } = run;
+        let Run { journal, folder, metadata, snapshot, is_resumed, was_saved, .. } = run;
         let sandbox = self.sandbox();
         if *is_resumed {
-            self.take_up(journal).await?;
+            self.take_up(journal, *was_saved).await?;
         }
         let context = CallContext {
             call_id: "",

@@ -26,6 +26,8 @@ pub(super) struct Run {
     pub journal: Journal,
     pub snapshot: Arc<Snapshot>,
     pub is_resumed: bool,
+    /// A resumed run had saved its files, and lacked only its verdict.
+    pub was_saved: bool,
     /// How long a resumed run had taken, if it lived to say.
     pub earlier_seconds: f64,
     pub clock: Instant,
@@ -71,7 +73,17 @@ impl Session {
         journal.append(Message::User { text: metadata.query.clone() })?;
         // Only now does the folder count as a run, so a run always has its question.
         folder.write_metadata(&metadata)?;
-        Ok(Run { folder, metadata, journal, snapshot, is_resumed: false, earlier_seconds: 0.0, clock, lock })
+        Ok(Run {
+            folder,
+            metadata,
+            journal,
+            snapshot,
+            is_resumed: false,
+            was_saved: false,
+            earlier_seconds: 0.0,
+            clock,
+            lock,
+        })
     }
 
     pub(super) async fn resume(
@@ -93,23 +105,25 @@ impl Session {
         let journal = Journal::reopen(&folder)?;
         crate::record::keep_contacts(&folder, &self.gateway, self.reporter.clone())?;
         events.store_in(&folder)?;
-        let earlier_seconds = folder.result().map_or(0.0, |result| result.duration_seconds);
+        let earlier = folder.result();
+        let earlier_seconds = earlier.as_ref().map_or(0.0, |result| result.duration_seconds);
+        let was_saved = earlier.is_some_and(|result| result.status == Status::Interrupted && result.solution.is_some());
         folder.remove_result()?;
         self.furnish(&folder, &snapshot, None, &metadata).await?;
         let transcript = journal.transcript();
         let copied = transcript.entries.len() - transcript.own().len();
         self.chat.earlier.messages = transcript.messages().take(copied).cloned().collect();
-        Ok(Run { folder, metadata, journal, snapshot, is_resumed: true, earlier_seconds, clock, lock })
+        Ok(Run { folder, metadata, journal, snapshot, is_resumed: true, was_saved, earlier_seconds, clock, lock })
     }
 
     /// Tells the model of a resumed run what it has lost. In a sandbox that lived on, that is nothing.
-    pub(super) async fn take_up(&self, journal: &mut Journal) -> Result<()> {
+    pub(super) async fn take_up(&self, journal: &mut Journal, was_saved: bool) -> Result<()> {
         let mut own = journal.transcript().own().iter().map(|entry| &entry.message);
         let has_answer =
             matches!(own.clone().next_back(), Some(Message::Assistant(last)) if Reading::of(last).answer.is_some());
         let has_worked = own.any(|message| matches!(message, Message::Assistant(reply) if !reply.calls.is_empty()));
         let Some(sandbox) = self.sandbox().filter(|_| has_worked) else { return Ok(()) };
-        if sandbox.is_reattached().await? {
+        if sandbox.is_reattached().await? || has_answer && was_saved {
             return Ok(());
         }
         if has_answer {
