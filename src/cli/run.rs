@@ -90,10 +90,15 @@ impl Args {
         Handover { input, writes: writes.collect(), has_tools: false }
     }
 
-    /// What the shell makes of `--file *.sdf`, beyond the first.
+    /// What the shell makes of `--file *.sdf`, beyond the first. It lands at one end of the prompt.
     fn stray_file(&self, env: &Env) -> Option<&String> {
-        let is_alike = |path: &Path| self.files.iter().any(|file| file.extension() == path.extension());
-        self.prompt.iter().find(|word| !word.is_empty() && is_alike(Path::new(word)) && env.path(word).exists())
+        let is_stray = |path: PathBuf| {
+            let is_alike =
+                path.extension().is_some_and(|it| self.files.iter().any(|file| file.extension() == Some(it)));
+            is_alike && path.exists() && self.files.iter().all(|file| env.path(file) != path)
+        };
+        let mut ends = self.prompt.first().into_iter().chain(self.prompt.last());
+        ends.find(|word| !word.is_empty() && is_stray(env.path(word)))
     }
 
     /// What `--attach` picks up need not be the config's batch.

@@ -79,6 +79,19 @@ fn the_prompt_comes_from_arguments_stdin_or_the_config() {
 }
 
 #[test]
+fn an_unquoted_prompt_may_name_files() {
+    let project = answering();
+    for name in ["a.csv", "b.csv", "inputs/x", "results/y"] {
+        project.write(name, "");
+    }
+    for (file, prompt) in [("./a.csv", "summarise a.csv"), ("inputs", "plot the results"), ("a.csv", "is b.csv alike")]
+    {
+        project.run(&["--file", file].into_iter().chain(prompt.split(' ')).collect::<Vec<_>>()).exits(0);
+        assert!(asked(&project).starts_with(prompt));
+    }
+}
+
+#[test]
 fn a_prompt_may_start_with_a_dash() {
     let project = answering();
     let prompts: [&[&str]; 4] = [&["- one\n- two"], &["-log10(p) of it?"], &["---\ntitle"], &["square", "of", "-5"]];
@@ -142,10 +155,11 @@ fn wrong_usage_is_refused_with_its_remedy_and_leaves_nothing() {
     for name in ["a.sdf", "b.sdf"] {
         project.write(name, "");
     }
-    let cases: [(&[&str], &str); 14] = [
+    let cases: [(&[&str], &str); 15] = [
         (&["--batch-query", "Go", "--chat-id", "c"], "this is a batch"),
         (&["--batch-query", "Go", "--query-id", "q", "--server", "not an address"], "this is a batch"),
         (&["--file", "a.sdf", "b.sdf", "Cluster these"], "repeat --file"),
+        (&["Cluster", "these", "--file", "a.sdf", "b.sdf"], "repeat --file"),
         (&["--previous-context", "last", "Go"], "give the path of a run folder"),
         (&["--artifacts-dir", "out", "Go"], "outputs.root"),
         (&["run", "--docker-image=mine", "Go"], "runtime.app_image"),
@@ -171,6 +185,10 @@ fn with_json_even_a_refusal_is_an_event() {
     assert_contains(&run.contents("error")[0], "OPENAI_API_KEY");
     let run = Project::new().config(json!({"lmm": {}})).run(&["--json", "Go"]).exits(2);
     assert_contains(&run.contents("error")[0], "did you mean `llm`?");
+    for target in ["last", "."] {
+        let resume = Project::new().run(&["resume", "--json", target]);
+        assert_eq!(resume.contents("error").len(), 1, "{resume:?}");
+    }
 }
 
 #[test]

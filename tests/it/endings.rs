@@ -59,20 +59,55 @@ fn a_record_that_cannot_be_written_names_its_own_cause_and_a_command_that_can_be
 
 #[test]
 fn a_verifier_is_stopped_by_a_signal_and_judges_the_same_answer_on_resume() {
-    let model = FakeModel::playing([Turn::say("42")]);
+    let model = FakeModel::playing([Turn::bash("echo 42 > kept"), Turn::say("42")]);
     let project = Project::new().model(&model);
     let mark = project.outside("has begun");
-    let verify = format!("test -e '{0}' || {{ touch '{0}'; sleep 600; }}", mark.display());
+    let verify = format!("test -e '{0}' && test -e kept || {{ touch '{0}'; sleep 600; }}", mark.display());
     let project = project.config(json!({"batch": {"prompts": ["a"], "verify": verify}}));
     let running = project.spawn(&[]);
     wait_until("the verifier runs", || mark.exists());
     running.signal(Signal::TERM);
     running.finish().exits(130);
 
-    project.run(&["resume", "last"]).exits(0);
+    let resumed = project.run(&["resume", "--json", "last"]).exits(0);
+    assert!(!resumed.stdout.contains("may not have been saved"), "{resumed:?}");
     let row = &read_json(project.last_run().join("batch_summary.json"))["runs"][0];
     assert_eq!((&row["solution"], &row["passed"]), (&json!("42"), &json!(true)));
-    assert_eq!(model.requests().len(), 1);
+    assert_eq!(model.requests().len(), 2);
+}
+
+#[test]
+fn a_verifier_that_is_nearly_done_gives_its_verdict_despite_a_signal() {
+    let project = Project::new().script(json!([{"say": "42"}]));
+    let verify = format!("touch '{0}'; while test -e '{0}'; do sleep 0.1; done", project.outside("mark").display());
+    let project = project.config(json!({"batch": {"prompts": ["a"], "verify": verify}}));
+    let running = project.spawn(&[]);
+    wait_until("the verifier runs", || project.outside("mark").exists());
+    running.signal(Signal::INT);
+    std::fs::remove_file(project.outside("mark")).unwrap();
+    running.finish().exits(0);
+    assert_eq!(read_json(project.last_run().join("batch_summary.json"))["runs"][0]["passed"], true);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_hangup_stops_a_run_whose_output_is_redirected_but_not_one_under_nohup() {
+    for (wrapper, code) in [("env", 130), ("nohup", 0)] {
+        let model = FakeModel::playing([Turn::say("yes").held()]);
+        let project = Project::new().model(&model);
+        let faraday = project.command(&[]);
+        let mut command = Command::new(wrapper);
+        command.arg(faraday.get_program()).arg("Go").current_dir(project.dir()).env_clear();
+        command.envs(faraday.get_envs().filter_map(|(name, value)| Some((name, value?))));
+        command.stdin(std::fs::File::open("/dev/ptmx").unwrap());
+        let running = Running::start(command);
+        model.wait_for_requests(1);
+        running.signal(Signal::HUP);
+        if wrapper == "nohup" {
+            model.release();
+        }
+        running.finish().exits(code);
+    }
 }
 
 #[test]
@@ -124,18 +159,30 @@ fn resume_in_a_copied_or_moved_project_says_what_to_do() {
 
         let refusal = in_a_copy(&project, &["resume", "last"]).exits(2).stderr;
         std::fs::rename(project.dir(), project.outside("moved")).unwrap();
-        assert_contains(&in_a_copy(&project, &["resume", "last"]).exits(2).stderr, "move the project back");
+        let gone = in_a_copy(&project, &["resume", "--json", "last"]).exits(2);
+        assert_contains(&gone.contents("error")[0], "move the project back");
         std::fs::rename(project.outside("moved"), project.dir()).unwrap();
         paste(&project, refusal.split_once("resume the original: ").unwrap().1).exits(0);
+
+        std::fs::rename(project.dir(), project.outside("moved")).unwrap();
+        let mut finished = project.command(&["resume", "last"]);
+        finished.current_dir(project.outside("moved"));
+        Running::start(finished).finish().exits(0);
+        assert!(!project.dir().exists());
         assert_eq!(model.requests().len(), 2);
     }
 }
 
 #[test]
-fn a_resume_that_fails_again_says_that_a_new_config_has_no_effect() {
-    let model = FakeModel::answering(|_| Turn::error(400, "invalid"));
-    let project = Project::new().model(&model);
-    project.run(&["Go"]).exits(1);
-    let project = project.script(json!([{"say": "yes"}]));
-    assert_contains(&project.run(&["resume", "last"]).exits(1).stderr, "keeps the settings that this began with");
+fn a_resume_that_fails_on_its_setup_says_that_a_new_config_has_no_effect() {
+    for arguments in [&["Go"][..], &["--batch-query", "Go"]] {
+        for (status, is_setup) in [(404, true), (429, false)] {
+            let model = FakeModel::answering(move |_| Turn::error(status, "no"));
+            let config = json!({"llm": {"max_retries": 0}, "batch": {"max_retries": 0}});
+            let project = Project::new().model(&model).config(config);
+            project.run(arguments).exits(1);
+            let said = project.script(json!([{"say": "yes"}])).run(&["resume", "last"]).exits(1).stderr;
+            assert_eq!(said.contains("keeps the settings that this began with"), is_setup, "{said}");
+        }
+    }
 }
