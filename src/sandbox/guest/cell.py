@@ -34,16 +34,26 @@ def run(code: str, name: str, namespace: dict[str, Any], modules: WorkspaceModul
     modules.look_again()
     for statement, step in steps:
         try:
-            if isinstance(statement, _ast.Import):
-                modules.refresh([alias.name for alias in statement.names])
-            elif isinstance(statement, _ast.ImportFrom):
-                modules.refresh([statement.module or ""])
+            if names := _imported(statement):
+                modules.before_import(names)
             value = eval(step, namespace)
             if step.co_flags & CO_COROUTINE:
                 value = _wait_for(value)
         finally:
-            modules.note_imports()
+            modules.after_statement(namespace)
     return value
+
+
+def _imported(statement: _ast.AST) -> list[str]:
+    """The modules that a statement names, also within `try`, `if` and the like."""
+    if isinstance(statement, _ast.Import):
+        return [alias.name for alias in statement.names]
+    if isinstance(statement, _ast.ImportFrom):
+        return [statement.module or ""]
+    if isinstance(statement, (_ast.FunctionDef, _ast.AsyncFunctionDef)):
+        return []
+    blocks = (getattr(statement, block, ()) for block in ("body", "handlers", "orelse", "finalbody"))
+    return [name for block in blocks for inner in block for name in _imported(inner)]
 
 
 def _parse(code: str, name: str) -> list[_ast.stmt]:
