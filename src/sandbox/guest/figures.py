@@ -17,14 +17,19 @@ if TYPE_CHECKING:
 SAVED = "_faraday_saved"
 OUTPUTS = os.environ.get("FARADAY_OUTPUTS", "agent_outputs")
 
-# Files that code has saved outside the outputs during this call, and the copy that each has been given.
+# Files that code has saved outside the outputs during this call, and the copy that each has been given, with its stamp.
 _strays: dict[str, None] = {}
-_copies: dict[str, str] = {}
+_copies: dict[str, tuple[str, object]] = {}
 _last_shown: list[Any] = []
 
 
 def watch_saving(module: Any) -> None:
-    savefig, clear = module.Figure.savefig, module.Figure.clear
+    init, savefig, clear = module.Figure.__init__, module.Figure.savefig, module.Figure.clear
+
+    @functools.wraps(init)
+    def watched_init(figure: Any, *arguments: Any, **options: Any) -> None:
+        _last_shown.clear()
+        init(figure, *arguments, **options)
 
     @functools.wraps(savefig)
     def watched_savefig(figure: Any, fname: Any, *arguments: Any, **options: Any) -> None:
@@ -44,7 +49,7 @@ def watch_saving(module: Any) -> None:
         setattr(figure, SAVED, False)
         clear(figure, *arguments, **options)
 
-    module.Figure.savefig, module.Figure.clear = watched_savefig, watched_clear
+    module.Figure.__init__, module.Figure.savefig, module.Figure.clear = watched_init, watched_savefig, watched_clear
     module.Figure.show = lambda figure, *arguments, **options: _keep(figure)
     atexit.register(finish)
 
@@ -125,12 +130,20 @@ def _figure_names() -> Iterator[str]:
 def _copy(path: str) -> None:
     with open(path, "rb") as file:
         content = file.read()
-    if path in _copies and os.path.isfile(_copies[path]):
-        os.unlink(_copies[path])
+    if path in _copies:
+        earlier, stamp = _copies.pop(path)
+        # What code has since written under that name is a deliverable.
+        if os.path.isfile(earlier) and _stamp(earlier) == stamp:
+            os.unlink(earlier)
     stem, extension = os.path.splitext(os.path.basename(path))
     names = (f"{stem}_{number}{extension}" if number > 1 else stem + extension for number in itertools.count(1))
     if copy := _add(names, content):
-        _copies[path] = copy
+        _copies[path] = copy, _stamp(copy)
+
+
+def _stamp(path: str) -> object:
+    with open(path, "rb") as file:
+        return os.path.getmtime(path), hash(file.read())
 
 
 def _add(names: Iterator[str], content: bytes) -> str | None:
