@@ -35,7 +35,7 @@ pub(super) fn source() -> &'static [u8] {
         let modules = BTreeMap::from(modules![
             "capture", "cell", "channel", "dates", "figures", "files", "folders", "hooks", "kernel", "loader", "loop",
             "magics", "modules", "notices", "place", "processes", "queue", "reconnection", "runner", "supervisor",
-            "tunnel", "workers"
+            "tunnel", "workers", "writers"
         ]);
         let start = "from faraday_guest.supervisor import main\nmain(incoming, descriptor, listener)";
         let program = format!("{}install({})\n{start}\n", modules["loader"], serde_json::json!(modules));

@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import io
 import os
+import stat
 import sys
 
 from . import cell, hooks
@@ -14,9 +15,6 @@ from .processes import signal
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from typing import Any, NoReturn
-
-WRITERS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-MOLECULE_WRITERS = ("SDWriter", "SmilesWriter", "PDBWriter", "TDTWriter")
 
 
 class Kernel:
@@ -69,10 +67,11 @@ class Kernel:
         if folder and folder != self._folder and folder != self._root:
             print(f"[Python now works in {folder}. Deliverables still go to {os.environ.get('FARADAY_OUTPUTS')}.]")
         self._folder = folder or self._root
-        # A file that the cell has left open would be saved short.
-        values = list(vars(self._main).values())
-        _flush_files(values)
-        _flush_molecules(values)
+        _flush_streams()
+        if files := _open_files():
+            from . import writers
+
+            writers.flush(files, vars(self._main))
 
     def _interrupt(self, number: int, frame: object) -> None:
         if self._is_running:
@@ -119,27 +118,34 @@ def _describe(value: Any) -> str:
     return text
 
 
-def _flush_files(values: list[Any]) -> None:
-    for stream in [sys.stdout, sys.stderr, *(value for value in values if type(value) in WRITERS)]:
+def _flush_streams() -> None:
+    for stream in (sys.stdout, sys.stderr):
         try:
-            if stream in (sys.stdout, sys.stderr) or isinstance(stream.name, str):
-                stream.flush()
+            stream.flush()
         except (ValueError, AttributeError):
             continue  # It is closed, or no file.
 
 
-def _flush_molecules(values: list[Any]) -> None:
-    formats = sys.modules.get("rdkit.Chem.rdmolfiles")
-    kinds = [getattr(formats, name, None) for name in MOLECULE_WRITERS]
-    for writer in (value for value in values if type(value) in kinds and not hasattr(value, "_faraday_closed")):
-        # Only trying tells whether it is closed, and RDKit would log that at length.
-        silence = sys.modules["rdkit.rdBase"].BlockLogs()
+def _descriptors() -> list[int]:
+    return [int(name) for name in os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")]
+
+
+def _open_files() -> dict[int, int]:
+    """The descriptor and inode of each regular file that is open."""
+    try:
+        descriptors = _descriptors()
+    except OSError:
+        # Code has used up every descriptor, and listing takes one.
+        descriptors = list(range(os.sysconf("SC_OPEN_MAX")))
+    files = {}
+    for descriptor in descriptors:
         try:
-            writer.flush()
-        except (RuntimeError, ValueError):
-            writer._faraday_closed = True
-        finally:
-            del silence
+            status = os.fstat(descriptor)
+        except OSError:
+            continue
+        if stat.S_ISREG(status.st_mode):
+            files[descriptor] = status.st_ino
+    return files
 
 
 def _working_folder() -> str | None:
@@ -170,7 +176,7 @@ def _print_traceback(error: BaseException) -> None:
 
 
 def main(requests: int, replies: int, root: str) -> NoReturn:
-    for descriptor in map(int, os.listdir("/proc/self/fd" if sys.platform == "linux" else "/dev/fd")):
+    for descriptor in _descriptors():
         if descriptor > 2 and descriptor not in (requests, replies):
             os.closerange(descriptor, descriptor + 1)
     kernel, pid = Kernel(root), os.getpid()

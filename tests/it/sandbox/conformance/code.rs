@@ -191,6 +191,54 @@ pub fn workspace_modules_shadow_nothing_and_are_reloaded(project: Project) {
     assert_eq!(played.changes(), ["modified analysis.py", "modified constants.py", "added fresh.py"]);
 }
 
+pub fn an_edit_reaches_the_modules_that_import_it(project: Project) {
+    project.write("params.py", "T = 298\nGONE = 1");
+    project.write("thermo.py", "from params import T\ndef rt(): return T");
+    project.write("analysis.py", "from thermo import rt");
+    project.write("late.py", "from thermo import T");
+    project.write("apart.py", "class Box: params = 1");
+    project.write("lab/__init__.py", "");
+    project.write("lab/heat.py", "from params import T");
+    project.write("lab/units.py", "K = 1");
+    let start = "import analysis, apart, importlib, lab.heat, lab.units, params as p, pickle\nbox = apart.Box()\n\
+                 def edit(t): open('params.py', 'w').write(f'T = {t}')";
+    let ([_, chain, second, reloaded, new, package, broken, mended, kept], _) = play(
+        project,
+        [
+            python(start),
+            python("edit(310)\nfrom analysis import rt\nrt(), p.T, hasattr(p, 'GONE')"),
+            python("edit(3200)\nimport params\nfrom thermo import rt\nrt()"),
+            python("importlib.reload(analysis).rt()"),
+            python("edit(33)\ntry: import late\nexcept ImportError: pass\nlate.T"),
+            python("from lab import heat\nheat.T, lab.heat.T, lab.units.K"),
+            python("edit('(')\nimport analysis"),
+            python("edit(34000)\nimport analysis\nanalysis.rt()"),
+            python("import apart\ntype(pickle.loads(pickle.dumps(box))) is apart.Box"),
+        ],
+    );
+    chain.is("(310, 310, False)");
+    second.is("3200");
+    reloaded.is("3200");
+    new.is("33");
+    package.is("(33, 33, 1)");
+    broken.fails_with("SyntaxError");
+    mended.is("34000");
+    kept.is("True");
+}
+
+pub fn files_left_open_are_delivered(project: Project) {
+    let (_, played) = play(
+        project,
+        [
+            python("import csv\nw = csv.writer(open('agent_outputs/e.csv', 'w'))\nw.writerow(['a', 1])"),
+            python("held = {name: open(f'agent_outputs/{name}', 'wb') for name in 'ab'}"),
+            python("held['a'].close()\nheld['a'] = open('agent_outputs/a', 'w')\nheld['a'].write('again')"),
+            python("w.writerow(['b', 2])\nheld['b'].write(b'later')"),
+        ],
+    );
+    assert_eq!(["e.csv", "a", "b"].map(|name| read(played.output(name))), ["a,1\r\nb,2\r\n", "again", "later"]);
+}
+
 pub fn only_configured_variables_get_in(project: Project) {
     let env = json!({"SITE": "lab ${WHERE}", "OMP_NUM_THREADS": 3, "PYTHONWARNINGS": "ignore"});
     let project = project.env("OPENAI_API_KEY", "sk-not-for-code").env("WHERE", "seven").env("OTHER", "private");

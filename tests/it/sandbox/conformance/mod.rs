@@ -27,6 +27,8 @@ macro_rules! conformance {
             a_dead_python_is_restarted_and_said_to_be
             workers_can_use_what_cells_define
             workspace_modules_shadow_nothing_and_are_reloaded
+            an_edit_reaches_the_modules_that_import_it
+            files_left_open_are_delivered
             only_configured_variables_get_in
         );
         $crate::sandbox::conformance!(@tests $project, files:
@@ -53,6 +55,7 @@ macro_rules! conformance {
     (@science $project:expr) => {
         $crate::sandbox::conformance!(@tests $project, science:
             each_figure_is_saved_once
+            no_figure_takes_the_place_of_another
             documents_come_out_the_same_again
             archives_keep_dates_from_before_the_run
         );

@@ -39,6 +39,26 @@ pub fn each_figure_is_saved_once(project: Project) {
     assert!(fs::read(played.output("figure_6.png")).unwrap().starts_with(b"\x89PNG"));
 }
 
+pub fn no_figure_takes_the_place_of_another(project: Project) {
+    let start = "import matplotlib.pyplot as plt\n\
+                 def draw(title, path):\n    plt.title(title)\n    plt.savefig(path)\n    plt.close()";
+    let (_, played) = play(
+        project,
+        [
+            python(start),
+            python("draw('first', 'rmsd.svg')\ndraw('chosen', 'same.svg')"),
+            python("draw('final', 'agent_outputs/rmsd.svg')\ndraw('chosen', 'agent_outputs/same.svg')"),
+            python("draw('second', 'rmsd.svg')\ndraw('other', 'same.svg')"),
+            python("draw('third', 'rmsd.svg')"),
+            python("plt.title('earlier')"),
+            python("plt.plot([2, 1])\nplt.close()\nplt.savefig('agent_outputs/closed.svg')"),
+        ],
+    );
+    let shows = |name, title| crate::support::read(played.output(name)).contains(&format!("<!-- {title} -->"));
+    assert!(shows("rmsd.svg", "final") && shows("same.svg", "chosen") && shows("rmsd_2.svg", "third"));
+    assert!(!shows("closed.svg", "earlier"));
+}
+
 pub fn documents_come_out_the_same_again(project: Project) {
     project.write(
         "write.py",
