@@ -1,7 +1,7 @@
 //! Writing a run's changes to the source: all of them or none.
 //!
 //! Everything new is first made in a staging folder inside the source. What is left to do is a list of renames,
-//! which can be undone.
+//! which can be undone. Wherever a kill cuts it short, applying again does the rest.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 
 use super::changes::{Change, Changes, notable};
-use super::entry::{Digest, Entry, Item, nanoseconds, parents, same, shown};
+use super::entry::{Digest, Entry, Item, Kind, nanoseconds, parents, same, shown};
 use super::exclusions::{IGNORE_FILE, is_credential};
 use super::manifest::Manifest;
 use super::tree::Tree;
@@ -46,6 +46,26 @@ impl EarlierTurns {
     }
 }
 
+struct Rename {
+    from: PathBuf,
+    to: PathBuf,
+    /// Where the file or link that this replaces is kept.
+    spare: Option<PathBuf>,
+}
+
+impl Rename {
+    fn make(&self, tree: &Tree) -> io::Result<()> {
+        tree.dir.rename(&self.from, &tree.dir, &self.to)
+    }
+
+    fn undo(&self, tree: &Tree) -> io::Result<()> {
+        match &self.spare {
+            Some(spare) => tree.dir.rename(spare, &tree.dir, &self.to),
+            None => tree.dir.rename(&self.to, &tree.dir, &self.from),
+        }
+    }
+}
+
 impl Changes {
     /// Fails, with nothing written, if the user has changed `target` since at any path that the run changed.
     pub fn apply(&self, target: &Path, earlier: &EarlierTurns) -> Result<Applied> {
@@ -53,8 +73,11 @@ impl Changes {
         let (mut applied, mut due, mut conflicts) = (Applied::default(), Vec::new(), Vec::new());
         // What is about to give way, and so stands in the way of nothing.
         let mut leaving = BTreeSet::new();
+        let stranded = self.stranded();
         for change in &self.list {
-            if let Some(reason) = self.reason_to_withhold(change) {
+            let is_stranded = stranded.contains(change.path());
+            let reason = is_stranded.then_some("the run moved it, and its new place is not applied");
+            if let Some(reason) = self.reason_to_withhold(change).or(reason) {
                 applied.withheld.extend((!change.is_only_a_folder()).then(|| (change.clone(), reason)));
                 continue;
             }
@@ -65,7 +88,9 @@ impl Changes {
             if same(now.as_ref(), change.after.as_ref()) {
                 continue;
             }
-            if is_blocked || !(same(now.as_ref(), change.before.as_ref()) || earlier.left(path, now.as_ref())) {
+            let is_half_done = now.is_none() && change.after.is_some() && takes_two_renames(change);
+            let is_expected = same(now.as_ref(), change.before.as_ref()) || earlier.left(path, now.as_ref());
+            if is_blocked || !(is_expected || is_half_done) {
                 conflicts.push(shown(path));
                 continue;
             }
@@ -108,6 +133,24 @@ impl Changes {
         Ok(undone)
     }
 
+    /// The old paths of files and links that were moved to where they are withheld. Removing them would lose them.
+    fn stranded(&self) -> BTreeSet<&Path> {
+        fn likeness(item: &Item) -> Option<(u64, Option<&Path>)> {
+            match &item.kind {
+                Kind::Link { target } => Some((0, Some(target))),
+                _ => (item.size() > 0).then_some((item.size(), None)),
+            }
+        }
+        let mut withheld = BTreeMap::<_, Vec<_>>::new();
+        let refused = self.list.iter().filter(|change| self.reason_to_withhold(change).is_some());
+        for (key, item) in refused.flat_map(|change| &change.after).filter_map(|item| Some((likeness(item)?, item))) {
+            withheld.entry(key).or_default().push(item);
+        }
+        let removed = self.list.iter().filter(|change| change.after.is_none()).flat_map(|change| &change.before);
+        let alike = |old| likeness(old).and_then(|key| withheld.get(&key)).into_iter().flatten();
+        removed.filter(|old| alike(old).any(|new| new.same_as(old))).map(|old| old.path.as_path()).collect()
+    }
+
     fn reason_to_withhold(&self, change: &Change) -> Option<&'static str> {
         let path = change.path();
         let lowercase = PathBuf::from(path.to_string_lossy().to_lowercase());
@@ -128,27 +171,27 @@ impl Changes {
         let staging = PathBuf::from(format!(".faraday-apply-{}", uuid::Uuid::new_v4().simple()));
         tree.create_folder(&staging).map_err(|error| not_written(&tree.path, &error))?;
         let renames = self.stage(tree, &staging, due).inspect_err(|_| drop(tree.remove(&staging)))?;
-        let rename = |from: &Path, to: &Path| tree.dir.rename(from, &tree.dir, to);
-        let failure = (renames.iter().enumerate()).find_map(|(done, (from, to))| Some((done, rename(from, to).err()?)));
+        let failure = renames.iter().enumerate().find_map(|(done, rename)| Some((done, rename.make(tree).err()?)));
         if let Some((done, _)) = &failure {
-            let undone = renames[..*done].iter().rev().try_for_each(|(from, to)| rename(to, from));
+            let undone = renames[..*done].iter().rev().try_for_each(|rename| rename.undo(tree));
             undone.with_context(|| {
                 format!("cannot undo a part: the originals are in {}", tree.path.join(&staging).display())
             })?;
         }
         let _ = tree.remove(&staging);
         failure.map_or(Ok(()), |(done, error)| {
-            let (from, to) = &renames[done];
+            let Rename { from, to, .. } = &renames[done];
             let path = if from.starts_with(&staging) { to } else { from };
             Err(not_written(path, &error))
         })
     }
 
-    /// Returns the renames: the old out, innermost first, and then the new in.
-    fn stage(&self, tree: &Tree, staging: &Path, due: &[Change]) -> Result<Vec<(PathBuf, PathBuf)>> {
+    /// Returns the renames: the old out, innermost first, and then the new in, over any file or link that it replaces.
+    fn stage(&self, tree: &Tree, staging: &Path, due: &[Change]) -> Result<Vec<Rename>> {
         let slot = |number: usize| staging.join(number.to_string());
-        let old = due.iter().rev().filter(|change| change.before.is_some()).enumerate();
-        let mut renames: Vec<_> = old.map(|(number, change)| (change.path().to_owned(), slot(number))).collect();
+        let old = due.iter().rev().filter(|change| change.after.is_none() || takes_two_renames(change));
+        let out = |(number, change): (_, &Change)| Rename { from: change.path().into(), to: slot(number), spare: None };
+        let mut renames: Vec<_> = old.enumerate().map(out).collect();
         let mut made = BTreeSet::new();
         for (change, item) in due.iter().filter_map(|change| Some((change, change.after.as_ref()?))) {
             let missing = tree.missing_parents(&item.path).filter(|parent| !made.contains(*parent));
@@ -161,7 +204,10 @@ impl Changes {
                 } else {
                     tree.create(&staged, &item.kind).map_err(failed)?;
                 }
-                renames.push((staged, item.path.clone()));
+                let replaced = change.before.as_ref().filter(|_| !takes_two_renames(change));
+                let spare = replaced.map(|old| keep_spare(tree, old, staged.with_extension("old")));
+                let spare = spare.transpose().map_err(failed)?;
+                renames.push(Rename { from: staged, to: item.path.clone(), spare });
             }
         }
         Ok(renames)
@@ -180,6 +226,21 @@ impl Changes {
         }
         draft.place(staged)
     }
+}
+
+/// A folder cannot be renamed over a file or link, nor one of those over a folder.
+fn takes_two_renames(change: &Change) -> bool {
+    change.sides().any(|item| item.is_folder()) && !change.is_only_a_folder()
+}
+
+fn keep_spare(tree: &Tree, old: &Item, spare: PathBuf) -> io::Result<PathBuf> {
+    if !old.is_file() {
+        tree.create(&spare, &old.kind)?;
+    } else if tree.dir.hard_link(&old.path, &tree.dir, &spare).is_err() {
+        // Not every file system has hard links.
+        tree.receive(spare.parent().unwrap_or(&spare), old, old.mode, tree.read(&old.path)?)?.place(&spare)?;
+    }
+    Ok(spare)
 }
 
 fn not_written(path: &Path, error: &io::Error) -> Error {

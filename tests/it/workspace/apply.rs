@@ -144,6 +144,55 @@ fn a_folder_that_is_read_only_stops_the_whole_with_a_remedy() {
 }
 
 #[test]
+fn a_late_failure_brings_back_the_very_files_that_were_replaced() {
+    let (project, run) = edited("echo new > old.txt; rm same.txt; mkdir zz");
+    let inode = project.path("old.txt").metadata().unwrap().ino();
+    edit_index(&run, |index| index["list"][2]["after"]["path"] = json!("z".repeat(300)));
+
+    assert_contains(&project.run(&["apply", &run]).exits(1).stderr, "nothing was applied: cannot write zzz");
+
+    assert_untouched(&project);
+    assert_eq!(project.path("old.txt").metadata().unwrap().ino(), inode);
+    assert_eq!(read(project.path("same.txt")), "same\n");
+}
+
+#[test]
+fn a_killed_apply_leaves_no_modified_file_absent_and_can_be_run_again() {
+    let project = Project::new();
+    let files: Vec<_> = (1000..1500).map(|number| project.write(format!("data/{number}"), "old\n")).collect();
+    project.write("a", "a file");
+    let (project, _) = run_bash(project, "for f in data/*; do echo new > $f; done; rm a; mkdir a; touch a/b", &[]);
+    let run = project.last_run().display().to_string();
+
+    let mut apply = project.command(&["apply", &run]).spawn().unwrap();
+    while project.path("a").is_file() && files[499].exists() && apply.try_wait().unwrap().is_none() {}
+    apply.kill().unwrap();
+    apply.wait().unwrap();
+
+    assert!(files.iter().all(|file| file.exists()));
+    // As a kill between this path's two renames leaves it.
+    let _ = fs::remove_dir_all(project.path("a"));
+    project.run(&["apply", &run]).exits(0);
+    assert!(files.iter().all(|file| read(file) == "new\n") && project.path("a/b").exists());
+}
+
+#[test]
+fn what_was_moved_to_where_it_is_withheld_stays_where_it_was() {
+    let project = Project::new();
+    project.write("ligs/a.sdf", "a");
+    project.write("settings", "mine");
+    symlink(project.outside("x"), project.path("ligs/x")).unwrap();
+    let (project, _) = run_bash(project, "mv ligs inputs; mv settings .env", &[]);
+
+    let applied = project.run(&["apply", "last"]).exits(0);
+
+    assert_contains(&applied.stderr, "its new place is not applied: removed ligs/x, removed settings");
+    assert_eq!(fs::read_link(project.path("ligs/x")).unwrap(), project.outside("x"));
+    assert_eq!(["inputs/a.sdf", "settings"].map(|name| read(project.path(name))), ["a", "mine"]);
+    assert!(!project.path("ligs/a.sdf").exists() && !project.path("inputs/x").is_symlink());
+}
+
+#[test]
 fn an_altered_run_folder_stops_the_whole() {
     let (project, run) = edited(EDITS);
     fs::write(format!("{run}/workspace_changes/src/model.py"), "x = 9\n").unwrap();
