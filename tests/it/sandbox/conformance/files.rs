@@ -139,7 +139,7 @@ pub fn other_changes_are_saved_with_the_run(project: Project) {
 pub fn a_folder_in_the_place_of_its_twin_is_saved(project: Project) {
     let time = std::time::UNIX_EPOCH + std::time::Duration::from_secs(1_000_000_000);
     for (folder, length) in [("current", "0.740"), ("candidate", "0.999"), ("left", "0.001"), ("right", "0.002")] {
-        fs::File::open(project.write(&format!("{folder}/h2/geom.xyz"), length)).unwrap().set_modified(time).unwrap();
+        fs::File::open(project.write(format!("{folder}/h2/geom.xyz"), length)).unwrap().set_modified(time).unwrap();
     }
     // Files that are written in one tick of the clock have the same stamps.
     let twins = "import os
