@@ -210,11 +210,13 @@ fn words(message: &Value) -> String {
 /// The items as they must be sent back, if they hold more than a `Reply` does.
 fn native(items: &[Value]) -> Option<Value> {
     let is_reasoning = |item: &Value| item["type"] == "reasoning";
+    let is_blank = |item: &Value| item["type"] == "message" && words(item).trim().is_empty();
+    let items: Vec<_> = items.iter().filter(|item| !is_blank(item)).collect();
     // Reasoning is refused without the item that followed it.
     let items = &items[..=items.iter().rposition(|item| !is_reasoning(item))?];
     // Nothing is stored, so the server cannot look up bare reasoning, nor the items whose ids are tied to it.
     let is_whole = items.iter().all(|item| !is_reasoning(item) || !text(&item["encrypted_content"]).is_empty());
-    let kept = items.iter().filter_map(|item| match text(&item["type"]) {
+    let kept = items.iter().filter_map(|&item| match text(&item["type"]) {
         "reasoning" if is_whole => Some(json!({
             "type": "reasoning", "id": item["id"], "summary": list(&item["summary"]), "encrypted_content": item["encrypted_content"],
         })),

@@ -27,6 +27,20 @@ fn text_streams_and_calls_arrive_in_every_format() {
 }
 
 #[test]
+fn an_empty_message_beside_a_call_is_not_sent_back() {
+    let output = json!([
+        {"type": "message", "role": "assistant", "phase": "commentary", "content": [{"type": "output_text", "text": ""}]},
+        {"type": "function_call", "call_id": "one", "name": "add", "arguments": "{}"},
+    ]);
+    let reply = Turn::events([json!({"type": "response.completed", "response": {"output": output}})]);
+    let server = FakeModel::playing([reply, Turn::say("ok")]);
+    let client = Client::new(&server, "openai");
+    client.send(&after(&client.ask().unwrap()), false).unwrap();
+    let sent = server.last_request();
+    assert_eq!((sent.assistant_texts(), sent.results()), (vec![], vec!["done".into()]));
+}
+
+#[test]
 fn two_calls_are_told_apart_whatever_the_server_does_with_ids_and_indexes() {
     let (zero, one) = (Some(0), Some(1));
     let (first, second) = (r#"{"x":1}"#, r#"{"x":2}"#);
