@@ -82,9 +82,7 @@ impl EventLog {
 
     /// Stores the run's last event now. The returned function announces it, once the record is complete.
     pub fn hold(&self, kind: EventKind, content: String) -> impl FnOnce() + Send + use<> {
-        let mut state = self.state();
-        let (event, sink) = (self.record(&mut state, kind, content), self.sink.clone());
-        state.is_answered = event.kind == EventKind::Solution;
+        let (event, sink) = (self.record(&mut self.state(), kind, content), self.sink.clone());
         move || sink(&event)
     }
 
@@ -98,12 +96,18 @@ impl EventLog {
         let Identity { chat_id, query_id, run_name } = self.identity.clone();
         let event =
             Event { kind, content, seq: state.last_seq, timestamp: Timestamp::now(), chat_id, query_id, run_name };
-        // A resumed run may fail after all, in its verifier.
-        state.is_answered &= event.kind != EventKind::Error;
+        // A run may fail after all, in writing its result or in a resumed verifier. It will then answer again.
+        if event.kind == EventKind::Error && std::mem::take(&mut state.is_answered) {
+            state.stored -= u64::from(state.writer.as_mut().is_some_and(|writer| writer.remove_last().is_ok()));
+        }
         match &mut state.writer {
             _ if event.kind == EventKind::Delta || state.is_answered => {}
             // A disk that refuses this refuses the journal too, and that ends the run.
-            Some(writer) => state.stored += u64::from(writer.append(&event).is_ok()),
+            Some(writer) => {
+                let is_stored = writer.append(&event).is_ok();
+                state.stored += u64::from(is_stored);
+                state.is_answered = is_stored && event.kind == EventKind::Solution;
+            }
             None => state.waiting.push(event.clone()),
         }
         event

@@ -50,6 +50,13 @@ impl LineWriter {
         let written = written.with_context(|| format!("cannot write {}", self.path.display()));
         written.map_err(|error| error.kind(ErrorKind::Transient).hint("free some space, then use `faraday resume`"))
     }
+
+    pub fn remove_last(&mut self) -> std::io::Result<()> {
+        let mut lines = std::fs::read(&self.path)?;
+        lines.pop();
+        let length = whole_lines(lines).len() as u64;
+        self.file.set_len(length).map(|()| self.length = length)
+    }
 }
 
 pub fn whole_lines(mut bytes: Vec<u8>) -> Vec<u8> {

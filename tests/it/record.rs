@@ -3,7 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use faraday::record::RunFolder;
+use faraday::event::EventKind;
+use faraday::record::{EventLog, Identity, RunFolder};
 use rustix::process::Signal;
 use serde_json::{Value, json};
 
@@ -184,6 +185,23 @@ fn a_run_that_a_spent_quota_ended_resumes_although_the_source_has_changed() {
     project.run(&["resume", "last"]).exits(0);
     assert_eq!(model.last_request().results()[2].trim(), "as it was");
     assert!(run.result().unwrap().duration_seconds > before);
+}
+
+#[test]
+fn a_solution_whose_result_could_not_be_written_is_stored_only_once() {
+    let project = Project::new();
+    let run = RunFolder::create(project.path("run")).unwrap();
+    for is_disk_full in [true, false] {
+        let events = EventLog::new(Identity::default(), Default::default(), std::sync::Arc::new(|_| {}));
+        events.store_in(&run).unwrap();
+        events.hold(EventKind::Solution, "42".into())();
+        if is_disk_full {
+            events.emit(EventKind::Error, "the disk is full".into());
+        }
+        assert_eq!(events.stored(), run.events().unwrap().len() as u64);
+    }
+    let kinds: Vec<_> = run.events().unwrap().into_iter().map(|event| event.kind).collect();
+    assert_eq!(kinds, [EventKind::Error, EventKind::Solution]);
 }
 
 /// A kill leaves the journal's first lines and no result.
