@@ -40,7 +40,12 @@ impl Session {
         if query.prompt.trim().is_empty() {
             return Err(Error::usage("the prompt is empty").hint("ask a question: faraday run \"…\""));
         }
-        let added_files = added::find(&query.files, &self.engine.settings.env)?;
+        let env = &self.engine.settings.env;
+        let added_files = match self.chat.snapshot {
+            // A shared snapshot has them already, or is still copying them.
+            Some(_) => query.files.iter().map(|file| env.path(file)).collect(),
+            None => added::find(&query.files, env)?,
+        };
         self.clear_useless_stage(&added_files).await;
         let previous = self.previous_folder().await;
         let was_limited = previous.as_ref().and_then(RunFolder::result).is_some_and(|it| it.status == Status::Limit);
