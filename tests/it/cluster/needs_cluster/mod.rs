@@ -71,7 +71,8 @@ fn wait_for<T>(what: &str, mut find: impl FnMut() -> Option<T>) -> T {
 #[track_caller]
 fn held_pod(namespace: &Namespace) -> Value {
     wait_for("a call is held", || {
-        namespace.list("pods").into_iter().find(|pod| {
+        // A pod can run code before the kubelet has reported its address.
+        namespace.list("pods").into_iter().filter(|pod| pod["status"]["podIP"].is_string()).find(|pod| {
             let mut test = namespace.command("kubectl");
             test.args(["exec", &name(pod), "--", "test", "-e", "/tmp/held"]).output().unwrap().status.success()
         })
