@@ -41,7 +41,7 @@ def short_runs(bench: Bench) -> Iterator[Figure]:
     yield Figure.within(f"Each run of {many:,}", long.seconds / many, 1.25, ours / runs, f"one of {runs}")
 
 
-def large_workspace(bench: Bench, small_files: int, large_files: int) -> Iterator[Figure]:
+def large_workspace(bench: Bench, small_files: int, large_files: int, rounds: int) -> Iterator[Figure]:
     project, runs = bench.project(), bench.size(8, 2)
     bench.fill(project.folder, small_files, large_files)
     size = sum(path.stat().st_blocks * 512 for path in project.folder.rglob("*"))
@@ -56,7 +56,7 @@ def large_workspace(bench: Bench, small_files: int, large_files: int) -> Iterato
     def ours() -> float:
         return run_batch(project, prompt, runs, "has 10002.").seconds
 
-    bare, seconds = medians(bench.size(3, 1), one_copy_and_bare_containers, ours)
+    bare, seconds = medians(rounds, one_copy_and_bare_containers, ours)
     name = f"{runs} runs on {show(size / 1e9, 'GB')} in {small_files + large_files:,} files"
     yield Figure.within(name, seconds, 1.25, bare, "one `cp -a`, its removal and bare Docker")
 
@@ -87,6 +87,6 @@ class DiskWatcher(threading.Thread):
 
 def run(bench: Bench) -> Iterator[Figure]:
     yield from short_runs(bench)
-    yield from large_workspace(bench, *bench.size((20_000, 4), (300, 1)))
+    yield from large_workspace(bench, *bench.size((20_000, 4, 3), (300, 1, 1)))
     if not bench.quick and shutil.disk_usage(bench.scratch).free > 30e9:
-        yield from large_workspace(bench, 200_000, 40)
+        yield from large_workspace(bench, 200_000, 40, rounds=1)
